@@ -1,0 +1,72 @@
+//! Leaving the job: with goodbyes, or abruptly.
+
+use super::failure::finalized;
+use super::frame::Kind;
+use super::outbound::{Step, TransferId};
+use super::{Operation, PeerId, Spin, State, WaiterId};
+use crate::Result;
+use crate::comm::Channel;
+
+/// Sends everything that the engine owns, says goodbye on every link, and waits until each peer's
+/// engine has closed it.
+pub(super) struct Finalize;
+
+impl Operation for Finalize {
+    type Output = ();
+
+    fn outlives_finalize(&self, _: &State) -> bool {
+        true
+    }
+
+    fn at_once(&mut self, _: &Channel, _: &mut State, _: Spin<'_>) -> Option<Result<()>> {
+        None
+    }
+
+    fn begin(&mut self, _: &Channel, state: &mut State, _: WaiterId) -> Result<Option<PeerId>> {
+        state.closed = true;
+        state.waiters.wake_all();
+        for &id in &state.met {
+            let peer = state.peers.get(id);
+            // Borrowed bytes are out of reach, and their futures now fail.
+            peer.streaming.retain(|&id| state.transfers[id as usize].owned.is_some());
+            peer.sender_called = None;
+        }
+        // Waiting for a `Pull` would be waiting for the peer's application.
+        let offered = state.transfers.iter().filter(|(_, it)| it.step == Step::Offered && it.owned.is_some());
+        for id in offered.map(|(id, _)| id as TransferId).collect::<Vec<_>>() {
+            state.stream(id);
+        }
+        Ok(None)
+    }
+
+    fn advance(&mut self, _: &Channel, state: &mut State, _: WaiterId) -> Option<Result<()>> {
+        for at in 0..state.met.len() {
+            let id = state.met[at];
+            let peer = state.peers.get(id);
+            if peer.is_linked() && !peer.said_goodbye && peer.streaming.is_empty() {
+                state.send_control(id, Kind::Goodbye.control(0), &[]);
+                state.peers.get(id).said_goodbye = true;
+                state.activate(id);
+            }
+        }
+        state.gone = state.peers_ended == state.met.len();
+        state.gone.then_some(Ok(()))
+    }
+
+    fn leave(&mut self, _: &mut State) {}
+}
+
+impl State {
+    /// Closes every link without waiting. What a link takes at once is still delivered.
+    pub(super) fn shut_down(&mut self) {
+        (self.closed, self.gone) = (true, true);
+        for id in self.met.clone() {
+            let mut before = None;
+            while before.replace(self.moved) != Some(self.moved) {
+                self.write_link(id, None);
+            }
+            self.end_peer(id, finalized());
+        }
+        self.waiters.wake_all();
+    }
+}

@@ -1,0 +1,183 @@
+//! Making the one link of each pair of ranks.
+//!
+//! The listener's `Welcome` frame says that a connection is that link. When two ranks call each other
+//! at once, the higher welcomes the lower's call, and the lower lets the higher's wait and then drops it.
+
+use super::frame::Kind;
+use super::{Engine, PeerId, State};
+use crate::transport::{Greeting, Haste, Link, ProcessId, Sent, Transport};
+use crate::{Error, ErrorKind};
+use bytes::Bytes;
+use futures::future::BoxFuture;
+use futures::stream::{self, BoxStream, FuturesUnordered, SelectAll, StreamExt};
+use hashbrown::HashMap;
+use std::future::poll_fn;
+use std::io;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+use tokio::time::{sleep, timeout};
+
+/// Connections that may be proving themselves at once. Beyond that, callers wait to be accepted.
+const MOST_GREETINGS: usize = 256;
+/// A caller that is silent for this long is turned away. A rank that was only stopped calls again.
+const GREETING_TIME: Duration = Duration::from_secs(2);
+const CALLS: usize = 4;
+/// The pause after a failed `accept`, such as for lack of descriptors.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+/// How long to wait for word of a rank that does not answer.
+const INQUIRY_TIME: Duration = Duration::from_secs(2);
+
+/// A rank's transports, by name, with its address on each.
+pub(super) type Card = Vec<(String, Vec<u8>)>;
+
+pub(super) struct Directory {
+    pub transports: Vec<Arc<dyn Transport>>,
+    pub cards: Arc<[Bytes]>,
+}
+
+type Called = (PeerId, Result<Box<dyn Link>, Error>);
+
+pub(super) struct Linker {
+    engine: Arc<Engine>,
+    directory: Arc<Directory>,
+    doors: SelectAll<BoxStream<'static, Greeting>>,
+    greetings: FuturesUnordered<Greeting>,
+    calls: FuturesUnordered<BoxFuture<'static, Called>>,
+    /// The peers being called, each with its own call if that has crossed ours.
+    calling: HashMap<PeerId, Option<Box<dyn Link>>>,
+}
+
+impl Linker {
+    pub fn new(engine: Arc<Engine>, directory: Directory) -> Self {
+        let doors = stream::select_all(directory.transports.iter().cloned().map(door));
+        let (greetings, calls, calling) = Default::default();
+        Self { engine, directory: Arc::new(directory), doors, greetings, calls, calling }
+    }
+
+    /// Starts to call `peers`, and moves all set-up on. Returns whether a link was made or failed.
+    pub fn poll(&mut self, peers: &[PeerId], cx: &mut Context<'_>) -> bool {
+        for &peer in peers {
+            if self.engine.with(|state| state.lacks_link(peer)) {
+                self.calling.insert(peer, None);
+                let (engine, directory) = (self.engine.clone(), self.directory.clone());
+                self.calls.push(Box::pin(async move { (peer, reach(&engine, &directory, peer).await) }));
+            }
+        }
+        let mut changed = false;
+        loop {
+            while self.greetings.len() < MOST_GREETINGS
+                && let Poll::Ready(Some(greeting)) = self.doors.poll_next_unpin(cx)
+            {
+                self.greetings.push(Box::pin(async { timeout(GREETING_TIME, greeting).await? }));
+            }
+            let Poll::Ready(Some(greeted)) = self.greetings.poll_next_unpin(cx) else { break };
+            if let Ok((caller, link)) = greeted {
+                self.answer(caller, link);
+                changed = true;
+            }
+        }
+        while let Poll::Ready(Some((peer, outcome))) = self.calls.poll_next_unpin(cx) {
+            let crossed = self.calling.remove(&peer).flatten();
+            self.engine.with(|state| match (outcome, crossed) {
+                _ if !state.lacks_link(peer) => {}
+                (Ok(link), _) => state.install(peer, link),
+                (Err(_), Some(link)) => welcome(state, peer, link),
+                (Err(error), None) => {
+                    if error.kind() == ErrorKind::PeerFailed {
+                        state.bootstrap.report_loss(peer as usize);
+                    }
+                    state.end_peer(peer, error);
+                }
+            });
+            changed = true;
+        }
+        changed
+    }
+
+    fn answer(&mut self, caller: ProcessId, link: Box<dyn Link>) {
+        let seat = self.engine.bootstrap.seat();
+        if caller.job() != seat.credentials.me.job() || caller.rank() >= seat.size || caller.rank() == seat.rank() {
+            return;
+        }
+        let peer = caller.rank() as PeerId;
+        match self.calling.get_mut(&peer) {
+            Some(crossed) if seat.rank() < caller.rank() => *crossed = Some(link),
+            _ => self.engine.with(|state| welcome(state, peer, link)),
+        }
+    }
+}
+
+fn welcome(state: &mut State, peer: PeerId, mut link: Box<dyn Link>) {
+    if state.lacks_link(peer) {
+        let sent = link.send(&Kind::Welcome.control(0), &[], Haste::Now);
+        if sent != Sent::Full {
+            state.install(peer, link);
+            state.peers.get(peer).unflushed = sent == Sent::Held;
+        }
+    }
+}
+
+fn door(transport: Arc<dyn Transport>) -> BoxStream<'static, Greeting> {
+    Box::pin(stream::unfold(transport, |transport| async {
+        loop {
+            match transport.accept().await {
+                Ok(greeting) => return Some((greeting, transport)),
+                Err(_) => sleep(ACCEPT_PAUSE).await,
+            }
+        }
+    }))
+}
+
+/// Calls `peer` on the first transport that reaches it.
+async fn reach(engine: &Engine, directory: &Directory, peer: PeerId) -> Result<Box<dyn Link>, Error> {
+    let rank = peer as usize;
+    let unreachable = |why: String| Error::about(rank, ErrorKind::PeerFailed, format!("rank {rank} cannot be reached{why}"));
+    let card: Card = rmp_serde::from_slice(&directory.cards[rank]).map_err(|cause| unreachable(format!(": {cause}")))?;
+    let route = directory.transports.iter().find_map(|transport| {
+        let (_, address) = card.iter().find(|(name, address)| name == transport.name() && transport.reaches(address))?;
+        Some((transport, address))
+    });
+    let Some((transport, address)) = route else {
+        let ours: Vec<_> = directory.transports.iter().map(|transport| transport.name()).collect();
+        let theirs: Vec<_> = card.iter().map(|(name, _)| name).collect();
+        return Err(unreachable(format!(": it listens on {theirs:?}, and this rank has {ours:?}")));
+    };
+    let id = engine.bootstrap.seat().credentials.me.with_rank(rank);
+    let mut calls = 0;
+    let cause = loop {
+        use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
+        let cause = match call(&**transport, id, address).await {
+            Ok(link) => return Ok(link),
+            Err(cause) => cause,
+        };
+        calls += 1;
+        if !engine.with(|state| state.lacks_link(peer)) {
+            return Err(unreachable(": its own call came first".into()));
+        } else if calls == CALLS || !matches!(cause.kind(), BrokenPipe | ConnectionReset | UnexpectedEof) {
+            break cause;
+        }
+    };
+    if timeout(INQUIRY_TIME, engine.bootstrap.has_finished(rank)).await == Ok(true) {
+        return Err(super::failure::finished(peer));
+    }
+    Err(unreachable(format!(" over {}: {cause}", transport.name())))
+}
+
+async fn call(transport: &dyn Transport, peer: ProcessId, address: &[u8]) -> io::Result<Box<dyn Link>> {
+    let mut link = transport.connect(peer, address).await?;
+    let first = poll_fn(|cx| {
+        loop {
+            if let Some(frame) = link.peek()? {
+                return Poll::Ready(io::Result::Ok(Kind::of(&frame.header)));
+            } else if link.sleep(cx.waker(), false) {
+                return Poll::Pending;
+            }
+        }
+    });
+    if first.await? != Some(Kind::Welcome) {
+        return Err(io::Error::new(io::ErrorKind::InvalidData, "its first frame was no welcome"));
+    }
+    link.release();
+    Ok(link)
+}

@@ -1,0 +1,156 @@
+//! Where messages meet receives, and are checked against them.
+
+use super::frame::Lane;
+use super::matching::{Posted, Unexpected};
+use super::message::{Arrival, Body, Message};
+use super::waiters::{WaiterId, Waiters};
+use crate::datatype::{Datatype, Named};
+use hashbrown::HashMap;
+use slab::Slab;
+
+/// What a receive can take.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Terms {
+    pub datatype: Datatype,
+    pub signature: u64,
+    /// The length must be a multiple of this, and at most `capacity`.
+    pub unit: usize,
+    pub capacity: usize,
+}
+
+impl Terms {
+    #[inline(always)]
+    pub fn has_room_for(&self, len: usize) -> bool {
+        len <= self.capacity && len.is_multiple_of(self.unit)
+    }
+}
+
+/// A message that fits a receive's pattern but not its terms.
+#[derive(Debug)]
+pub(super) struct Refusal {
+    pub message: Message,
+    pub len: usize,
+    pub signature: u64,
+    pub reason: Reason,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Reason {
+    Signature,
+    Type,
+    Length,
+}
+
+/// A posted receive.
+pub(super) struct Wish {
+    pub waiter: WaiterId,
+    pub terms: Terms,
+    pub outcome: Option<Result<Message, Box<Refusal>>>,
+}
+
+#[derive(Default)]
+pub(super) struct Queues {
+    pub posted: Posted<Wish>,
+    pub unexpected: Unexpected,
+}
+
+#[derive(Default)]
+pub(super) struct Mailbox {
+    lanes: [Queues; 2],
+    pub arrivals: Slab<Arrival>,
+    /// Those who want to hear of every message that nobody takes.
+    pub probes: Vec<WaiterId>,
+    pub type_names: HashMap<u32, Box<str>>,
+    /// The last pair of differing types that was found to agree, as (sent, wanted).
+    agreeing: (u32, u32),
+    last_order: u64,
+}
+
+impl Mailbox {
+    #[inline(always)]
+    pub fn lane(&mut self, lane: Lane) -> &mut Queues {
+        &mut self.lanes[lane as usize]
+    }
+
+    #[inline(always)]
+    pub fn next_order(&mut self) -> u64 {
+        self.last_order += 1;
+        self.last_order
+    }
+
+    /// Gives a new or returned message to the earliest receive that takes it, and says whose that
+    /// is. Otherwise it joins the queue.
+    #[inline]
+    pub fn admit(&mut self, lane: Lane, message: Message, waiters: &mut Waiters) -> Option<WaiterId> {
+        while let Some(slot) = self.lane(lane).posted.find(&message.envelope) {
+            let &mut Wish { waiter, terms, .. } = self.lane(lane).posted.withdraw(slot);
+            let verdict = self.check(&message, &terms);
+            let taken = verdict.is_ok();
+            self.lane(lane).posted.get(slot).outcome = Some(verdict.map(|()| message));
+            waiters.wake(waiter);
+            if taken {
+                self.set_owner(&message, waiter);
+                return Some(waiter);
+            }
+        }
+        self.lane(lane).unexpected.insert(message);
+        self.probes.iter().for_each(|&probe| waiters.wake(probe));
+        None
+    }
+
+    #[inline]
+    pub fn set_owner(&mut self, message: &Message, waiter: WaiterId) {
+        if let Body::Arrival(id) = message.body() {
+            self.arrivals[id as usize].owner = Some(waiter);
+        }
+    }
+
+    /// A message's length and signature.
+    #[inline]
+    pub fn measure(&self, message: &Message) -> (usize, u64) {
+        match message.body() {
+            Body::Inline(bytes) => (bytes.len(), 0),
+            Body::Arrival(id) => (self.arrivals[id as usize].len, self.arrivals[id as usize].signature),
+        }
+    }
+
+    #[inline]
+    pub fn check(&mut self, message: &Message, terms: &Terms) -> Result<(), Box<Refusal>> {
+        let (len, signature) = self.measure(message);
+        let reason = if signature != terms.signature {
+            Reason::Signature
+        } else if !self.known_to_agree(message.datatype, terms.datatype.id)
+            && !self.types_agree(message.datatype, terms.datatype, len)
+        {
+            Reason::Type
+        } else if !terms.has_room_for(len) {
+            if len > terms.capacity { Reason::Length } else { Reason::Type }
+        } else {
+            return Ok(());
+        };
+        Err(Box::new(Refusal { message: *message, len, signature, reason }))
+    }
+
+    #[inline(always)]
+    pub fn known_to_agree(&self, sent: u32, wanted: u32) -> bool {
+        sent == wanted || (sent, wanted) == self.agreeing
+    }
+
+    #[inline(never)]
+    fn types_agree(&mut self, sent: u32, wanted: Datatype, len: usize) -> bool {
+        let agree = self.type_named(sent).suits(wanted.named(), len);
+        if agree && len > 0 {
+            self.agreeing = (sent, wanted.id);
+        }
+        agree
+    }
+
+    pub fn type_named(&self, id: u32) -> Named<'_> {
+        Named { id, name: self.type_names.get(&id).map_or("?", |name| name) }
+    }
+
+    /// Describes a message for an error, in the sender's terms.
+    pub fn describe(&self, peer_rank: usize, tag: u32, datatype: u32, len: usize) -> String {
+        format!("rank {peer_rank} sent {} ({len} bytes, tag {tag})", self.type_named(datatype))
+    }
+}

@@ -1,0 +1,77 @@
+//! MPI's matching: the earliest message for a receive, and the earliest receive for a message.
+//!
+//! Both queues are hashed lazily. A search first looks up what is hashed, then walks the rest in
+//! order and hashes what it passes over. So traffic that is received in order never hashes, and
+//! no entry is passed over twice.
+
+mod chain;
+mod posted;
+mod unexpected;
+
+pub(crate) use posted::Posted;
+pub(crate) use unexpected::Unexpected;
+
+use super::PeerId;
+
+/// What a message is matched by.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Envelope {
+    pub context: u64,
+    pub peer: PeerId,
+    pub tag: u32,
+}
+
+/// Which parts of an envelope a pattern ignores: a number below `SHAPES`.
+type Shape = u8;
+const ANY_PEER: Shape = 1;
+const ANY_TAG: Shape = 2;
+const SHAPES: Shape = 4;
+
+/// What a receive asks for. The ignored parts of `fixed` are zero.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Pattern {
+    fixed: Envelope,
+    shape: Shape,
+}
+
+impl Envelope {
+    /// The one pattern of this shape that the envelope fits.
+    #[inline(always)]
+    fn seen_as(self, shape: Shape) -> Pattern {
+        let peer = (shape & ANY_PEER == 0).then_some(self.peer);
+        Pattern::new(self.context, peer, (shape & ANY_TAG == 0).then_some(self.tag))
+    }
+}
+
+impl Pattern {
+    #[inline(always)]
+    pub fn new(context: u64, peer: Option<PeerId>, tag: Option<u32>) -> Self {
+        Self {
+            fixed: Envelope { context, peer: peer.unwrap_or(0), tag: tag.unwrap_or(0) },
+            shape: if peer.is_none() { ANY_PEER } else { 0 } | if tag.is_none() { ANY_TAG } else { 0 },
+        }
+    }
+
+    #[inline(always)]
+    pub fn peer(&self) -> Option<PeerId> {
+        (self.shape & ANY_PEER == 0).then_some(self.fixed.peer)
+    }
+
+    #[inline(always)]
+    pub fn fits(&self, envelope: &Envelope) -> bool {
+        self.fixed.context == envelope.context
+            && (self.fixed.tag == envelope.tag || self.shape & ANY_TAG != 0)
+            && (self.fixed.peer == envelope.peer || self.shape & ANY_PEER != 0)
+    }
+
+    /// Runs of eight tags land in neighbouring buckets, which spares a long backlog most of its
+    /// cache misses. The table tells neighbours apart by the top bits.
+    #[inline]
+    fn hash(&self) -> u64 {
+        let Envelope { context, peer, tag } = self.fixed;
+        let run = u64::from(peer) << 32 | u64::from(self.shape) << 29 | u64::from(tag >> 3);
+        let product = u128::from(run ^ context) * 0x9e37_79b9_7f4a_7c15;
+        let place = u64::from(tag & 7);
+        ((product >> 64) as u64 ^ product as u64) ^ place ^ place << 60
+    }
+}

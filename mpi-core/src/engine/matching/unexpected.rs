@@ -1,0 +1,121 @@
+//! Messages that wait for a receive.
+
+use super::chain::{Chains, Index, Slot};
+use super::{Pattern, SHAPES, Shape};
+use crate::engine::message::Message;
+
+/// A queue that has held more than this gives its memory back when it empties.
+const SLOTS_KEPT: usize = 1 << 17;
+
+#[derive(Default)]
+pub(crate) struct Unexpected {
+    messages: Vec<Message>,
+    /// The first free slot, plus one. A free slot's `order` holds the next, likewise.
+    free: u64,
+    len: usize,
+    /// All messages, in order of arrival.
+    first: Option<Slot>,
+    chains: Chains,
+    /// For each shape of pattern: the first message that is not in its index. No later one is.
+    cursors: [Option<Slot>; SHAPES as usize],
+    indexes: [Index; SHAPES as usize],
+}
+
+impl Unexpected {
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.first.is_none()
+    }
+
+    /// Adds a message at the place that its order of arrival gives it.
+    #[inline]
+    pub fn insert(&mut self, message: Message) {
+        let slot = match self.free.checked_sub(1) {
+            Some(slot) => {
+                self.free = std::mem::replace(&mut self.messages[slot as usize], message).order;
+                slot as Slot
+            }
+            None => {
+                self.messages.push(message);
+                self.messages.len() as Slot - 1
+            }
+        };
+        self.len += 1;
+        let order = |slot: Slot| self.messages[slot as usize].order;
+        let first = self.chains.insert(self.first, slot, order);
+        self.first = Some(first);
+        let next = self.chains.after(first, slot);
+        for (shape, cursor) in (0..SHAPES).zip(&mut self.cursors) {
+            if *cursor == next {
+                *cursor = Some(slot);
+            } else if next.is_some() && cursor.is_none_or(|cursor| message.order < order(cursor)) {
+                self.indexes[shape as usize].insert(slot, key(&self.messages, shape), order);
+            }
+        }
+    }
+
+    /// The earliest message that fits `pattern`.
+    #[inline]
+    pub fn find(&mut self, pattern: &Pattern) -> Option<Slot> {
+        let first = self.first?;
+        let key = key(&self.messages, pattern.shape);
+        let (index, cursor) = (&mut self.indexes[pattern.shape as usize], &mut self.cursors[pattern.shape as usize]);
+        if let Some(slot) = index.first(pattern, &key) {
+            return Some(slot);
+        }
+        let mut passed = 0;
+        while let Some(slot) = *cursor {
+            if pattern.fits(&self.messages[slot as usize].envelope) {
+                return Some(slot);
+            }
+            index.insert(slot, &key, |slot| self.messages[slot as usize].order);
+            *cursor = self.chains.after(first, slot);
+            passed += 1;
+            // A long walk over distinct patterns will probably go on to the end.
+            if passed == 1024 && index.len() >= passed {
+                index.reserve(self.len - index.len(), &key);
+            }
+        }
+        None
+    }
+
+    #[inline]
+    pub fn get(&self, slot: Slot) -> &Message {
+        &self.messages[slot as usize]
+    }
+
+    #[inline]
+    pub fn remove(&mut self, slot: Slot) -> Message {
+        let message = self.messages[slot as usize];
+        let first = self.first.expect("the slot is in the queue");
+        let next = self.chains.after(first, slot);
+        for (shape, cursor) in (0..SHAPES).zip(&mut self.cursors) {
+            let index = &mut self.indexes[shape as usize];
+            if *cursor == Some(slot) {
+                *cursor = next;
+            } else if !index.is_empty() && cursor.is_none_or(|at| message.order < self.messages[at as usize].order) {
+                index.remove(slot, key(&self.messages, shape));
+            }
+        }
+        self.first = self.chains.remove(first, slot);
+        self.len -= 1;
+        self.messages[slot as usize].order = std::mem::replace(&mut self.free, u64::from(slot) + 1);
+        if self.is_empty() {
+            self.start_afresh();
+        }
+        message
+    }
+
+    /// Lets the next messages take consecutive slots again.
+    fn start_afresh(&mut self) {
+        if self.messages.len() > SLOTS_KEPT {
+            *self = Self::default();
+        }
+        self.messages.clear();
+        self.free = 0;
+    }
+}
+
+fn key(messages: &[Message], shape: Shape) -> impl Fn(Slot) -> Pattern {
+    move |slot| messages[slot as usize].envelope.seen_as(shape)
+}

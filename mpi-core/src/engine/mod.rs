@@ -1,0 +1,111 @@
+//! One rank's engine: everything between a communicator and its links.
+//!
+//! All of it is one [`State`] under one lock. A future takes the lock, moves its own operation on,
+//! and drives the links for everyone while it waits (`wait`). The background thread does that when
+//! no future does (`background`).
+
+mod background;
+mod bell;
+mod credit;
+mod exchange;
+mod failure;
+mod finalize;
+mod frame;
+mod inbound;
+mod linking;
+mod mailbox;
+mod matching;
+mod message;
+mod node;
+mod outbound;
+mod patience;
+mod peer;
+mod probe;
+mod progress;
+mod receive;
+mod send;
+mod sink;
+mod state;
+mod tasks;
+#[cfg(test)]
+mod tests;
+mod vigil;
+mod wait;
+mod waiters;
+
+pub use background::Ticker;
+pub(crate) use exchange::Exchange;
+pub(crate) use frame::{Label, Lane};
+pub use node::Node;
+pub(crate) use probe::Probe;
+pub(crate) use receive::{Receipt, Receive, Wanted};
+pub(crate) use send::{Encoded, Transmit};
+pub(crate) use sink::{BufferSink, Sink, SliceSink, ValueSink, VecSink};
+pub(crate) use state::State;
+pub(crate) use tasks::{Task, driven};
+pub(crate) use wait::{Operation, Spin, Wait};
+pub(crate) use waiters::WaiterId;
+
+use crate::Bootstrap;
+use crate::lock::Lock;
+use crate::sync::Hint;
+use crate::transport::Heap;
+use bell::Bell;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::Waker;
+
+/// A process that this engine knows: its rank in the world.
+pub(crate) type PeerId = u32;
+
+pub(crate) struct Engine {
+    state: Lock<State>,
+    bell: Arc<Bell>,
+    /// Counts operations as they are made, polled or not. Racing threads may lose counts.
+    made: Hint,
+    crowded: bool,
+    pub heap: Option<Arc<dyn Heap>>,
+    pub bootstrap: Arc<dyn Bootstrap>,
+}
+
+impl Engine {
+    fn new(bootstrap: Arc<dyn Bootstrap>, heap: Option<Arc<dyn Heap>>, limits: credit::Limits) -> Self {
+        let bell = Arc::new(Bell::default());
+        let state = Lock::new(State::new(bootstrap.clone(), bell.clone(), limits));
+        Self { state, bell, made: Hint::new(0), crowded: bootstrap.seat().crowded, heap, bootstrap }
+    }
+
+    /// Runs `work` under the lock, and then wakes whom it asked to: a waker may run any code.
+    #[inline(always)]
+    pub fn with<R>(&self, work: impl FnOnce(&mut State) -> R) -> R {
+        let mut due = None;
+        let result = self.state.with(|state| {
+            let result = work(state);
+            if state.waiters.has_due() {
+                due = Some(state.waiters.take_due());
+            }
+            result
+        });
+        if let Some(due) = due {
+            wake_all(due);
+        }
+        result
+    }
+
+    #[inline(always)]
+    fn count_operation(&self) -> u32 {
+        let ticket = self.operations_made().wrapping_add(1);
+        self.made.store(ticket, Relaxed);
+        ticket
+    }
+
+    #[inline(always)]
+    fn operations_made(&self) -> u32 {
+        self.made.load(Relaxed)
+    }
+}
+
+#[inline(never)]
+fn wake_all(due: waiters::Due) {
+    due.into_iter().for_each(Waker::wake);
+}

@@ -1,0 +1,75 @@
+//! A rank's engine from start to end, as the crate above it sees it.
+
+use super::background::{self, Ticker};
+use super::credit::Limits;
+use super::finalize::Finalize;
+use super::linking::{Card, Directory, Linker};
+use super::{Engine, Wait};
+use crate::transport::Transport;
+use crate::{Bootstrap, Comm, Error, ErrorKind, Result};
+use std::sync::Arc;
+
+/// One rank of a job. Dropping it closes its links without a goodbye.
+pub struct Node {
+    world: Comm,
+}
+
+impl Node {
+    /// Listens on every transport and joins the job. Earlier transports are preferred.
+    ///
+    /// It must run on a tokio runtime of its own thread, as must the future that it returns, until
+    /// the node has been dropped.
+    pub async fn start<T: Ticker>(
+        bootstrap: Arc<dyn Bootstrap>,
+        transports: Vec<Box<dyn Transport>>,
+        ticker: T,
+    ) -> Result<(Self, impl Future<Output = ()> + Send + use<T>)> {
+        let seat = bootstrap.seat();
+        let (mut card, mut listening, mut first_failure) = (Card::new(), Vec::<Arc<dyn Transport>>::new(), None);
+        for mut transport in transports {
+            match transport.listen(seat).await {
+                Ok(address) => {
+                    card.push((transport.name().to_owned(), address));
+                    listening.push(transport.into());
+                }
+                Err(cause) => {
+                    let text = format!("rank {} cannot listen on {}: {cause}", seat.rank(), transport.name());
+                    first_failure.get_or_insert(Error::new(ErrorKind::Launch, text));
+                }
+            }
+        }
+        // A host with no network at all can still share memory.
+        if let Some(failure) = first_failure.filter(|_| listening.is_empty()) {
+            return Err(failure);
+        }
+        let cards = bootstrap.exchange(rmp_serde::to_vec(&card).expect("plain data encodes").into()).await?;
+        let heap = listening.iter().find_map(|transport| transport.heap());
+        let limits = Limits::for_job_of(seat.size);
+        let engine = Arc::new(Engine::new(bootstrap, heap, limits));
+        let linker = Linker::new(engine.clone(), Directory { transports: listening, cards });
+        Ok((Self { world: Comm::world(engine.clone()) }, background::run(engine, linker, ticker)))
+    }
+
+    /// The communicator of all ranks.
+    pub fn world(&self) -> Comm {
+        self.world.clone()
+    }
+
+    /// Delivers what has been sent, and says goodbye.
+    pub async fn finalize(self) -> Result<()> {
+        let channel = &*self.world.channel;
+        Wait::new(channel, Finalize).await?;
+        channel.engine.bootstrap.finish().await;
+        Ok(())
+    }
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        let engine = &self.world.channel.engine;
+        engine.with(|state| state.shut_down());
+        engine.bootstrap.leave();
+        // The background thread may be gone before it gets to them.
+        engine.bell.requests.run();
+    }
+}

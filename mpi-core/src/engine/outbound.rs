@@ -1,0 +1,295 @@
+//! Writing to links: whole messages, queued frames, and the bytes of longer transfers.
+
+use super::bell::Pace;
+use super::credit::{cost_of_transfer, cost_of_whole};
+use super::frame::{Kind, Label, Mode};
+use super::peer::Peer;
+use super::progress::overdue;
+use super::waiters::WaiterId;
+use super::{PeerId, State};
+use crate::transport::{Block, Haste, Header, Link, Sent, WHOLE_PAYLOAD};
+use bytes::{Buf, Bytes, BytesMut};
+
+pub(super) type TransferId = u32;
+
+/// Bytes that the engine can send without their future.
+pub(crate) enum Owned {
+    Bytes(Bytes),
+    Block(Box<dyn Block>),
+}
+
+impl Owned {
+    #[inline]
+    pub fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Bytes(bytes) => bytes,
+            Self::Block(block) => block.bytes(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Step {
+    /// Waits for a `Pull`.
+    Offered,
+    /// In its peer's `streaming` queue.
+    Streaming,
+    /// Out of that queue until its owner is polled again.
+    Benched,
+    Written,
+}
+
+/// A message that did not leave as one frame.
+pub(super) struct Transfer {
+    pub peer: PeerId,
+    pub len: usize,
+    pub sent: usize,
+    /// The last bytes of the message, at least those not sent. `None` while the future has them.
+    pub owned: Option<Owned>,
+    pub step: Step,
+    pub awaits_receipt: bool,
+    /// `None` once the future is dropped.
+    pub owner: Option<WaiterId>,
+}
+
+impl Transfer {
+    pub fn is_done(&self) -> bool {
+        self.step == Step::Written && !self.awaits_receipt
+    }
+}
+
+/// Small frames that wait for room on their link: each a header, a length and a payload.
+#[derive(Default)]
+pub(super) struct Outbox(BytesMut);
+
+impl Outbox {
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    fn push(&mut self, header: &Header, payload: &[u8]) {
+        self.0.extend_from_slice(bytemuck::bytes_of(header));
+        self.0.extend_from_slice(&(payload.len() as u32).to_ne_bytes());
+        self.0.extend_from_slice(payload);
+    }
+
+    /// Returns how many frames the link took.
+    fn drain_into(&mut self, link: &mut dyn Link) -> u64 {
+        let mut frames = 0;
+        while let Some((header, mut rest)) = self.0.split_at_checked(size_of::<Header>()) {
+            let len = rest.get_u32_ne() as usize;
+            if link.send(&bytemuck::pod_read_unaligned(header), &rest[..len], Haste::WithNext) == Sent::Full {
+                break;
+            }
+            self.0.advance(size_of::<Header>() + size_of::<u32>() + len);
+            frames += 1;
+        }
+        frames
+    }
+}
+
+impl Peer {
+    #[inline]
+    fn write(&mut self, header: &Header, payload: &[u8], haste: Haste) -> bool {
+        let sent = self.link.send(header, payload, haste);
+        if sent != Sent::Full {
+            self.unflushed = sent == Sent::Held;
+        }
+        sent != Sent::Full
+    }
+}
+
+impl State {
+    /// The hot path: sends a message as one frame, if nothing stands in the way.
+    #[inline(always)]
+    pub(super) fn send_whole(&mut self, to: PeerId, context: u64, label: &Label, bytes: &[u8]) -> bool {
+        let Some(peer) = self.peers.find(to) else { return false };
+        let cost = cost_of_whole(label.lane, bytes.len());
+        let clear = peer.outbox.is_empty()
+            && peer.last_datatype == Some(label.datatype.id)
+            && bytes.len() <= peer.max_payload
+            && cost <= peer.accounts[label.lane as usize].credit;
+        if !clear || !peer.write(&label.header(Kind::Whole, context, 0), bytes, label.haste()) {
+            return false;
+        }
+        peer.accounts[label.lane as usize].credit -= cost;
+        self.moved += 1;
+        if peer.unflushed {
+            self.owe_output(to);
+            self.need(Pace::Fast);
+        }
+        true
+    }
+
+    /// Readies the link for a message that [`send_whole`](Self::send_whole) could not send.
+    pub(super) fn prepare_link(&mut self, to: PeerId, label: &Label, len: usize) {
+        let cost = cost_of_transfer(len);
+        let peer = self.meet(to);
+        let datatype = label.datatype;
+        if peer.last_datatype.replace(datatype.id) != Some(datatype.id) && peer.announced_datatypes.insert(datatype.id) {
+            let name = &datatype.name[..datatype.name.floor_char_boundary(WHOLE_PAYLOAD)];
+            self.send_in_order(to, label.header(Kind::TypeName, 0, 0), name.as_bytes(), Haste::WithNext);
+        } else if !peer.outbox.is_empty() {
+            self.write_link(to, None);
+        }
+        if self.limits.pushes(cost) && self.peers.get(to).accounts[label.lane as usize].credit < cost {
+            self.read_link(to, None);
+        }
+    }
+
+    /// Queues a copy of a small message behind a full link, if there is credit for it.
+    pub(super) fn queue_whole(&mut self, to: PeerId, context: u64, label: &Label, bytes: &[u8]) -> bool {
+        let (peer, cost) = (self.peers.get(to), cost_of_whole(label.lane, bytes.len()));
+        let queued = peer.is_linked() && bytes.len() <= WHOLE_PAYLOAD && cost <= peer.accounts[label.lane as usize].credit;
+        if queued {
+            peer.accounts[label.lane as usize].credit -= cost;
+            self.send_control(to, label.header(Kind::Whole, context, 0), bytes);
+        }
+        queued
+    }
+
+    /// Commits a message by sending or queueing its envelope.
+    pub(super) fn begin_transfer(&mut self, context: u64, label: &Label, mut transfer: Transfer) -> TransferId {
+        let (to, id, cost) = (transfer.peer, self.transfers.vacant_key() as TransferId, cost_of_transfer(transfer.len));
+        let peer = self.peers.get(to);
+        let credit = &mut peer.accounts[label.lane as usize].credit;
+        let pushed = cost <= *credit && (self.limits.pushes(cost) || to == self.me);
+        if pushed {
+            *credit -= cost;
+            peer.streaming.push_back(id);
+            transfer.step = Step::Streaming;
+        }
+        let mode = if pushed { 0 } else { Mode::OFFERED } | if transfer.awaits_receipt { Mode::SYNCHRONOUS } else { 0 };
+        let details = [transfer.len as u64, mode];
+        self.transfers.insert(transfer);
+        let haste = if pushed { Haste::WithNext } else { Haste::Now };
+        self.send_in_order(to, label.header(Kind::Begin, context, id), bytemuck::bytes_of(&details), haste);
+        self.owe_output(to);
+        id
+    }
+
+    /// Sends a small frame now, or as soon as there is room, whether or not a task comes back.
+    pub(super) fn send_control(&mut self, to: PeerId, header: Header, payload: &[u8]) {
+        if !self.send_in_order(to, header, payload, Haste::Now) {
+            self.need(Pace::Fast);
+        }
+    }
+
+    /// Returns false if the frame is still here.
+    fn send_in_order(&mut self, to: PeerId, header: Header, payload: &[u8], haste: Haste) -> bool {
+        let peer = self.peers.get(to);
+        if peer.ended().is_some() || peer.said_goodbye {
+            return true;
+        }
+        let written = peer.outbox.is_empty() && peer.write(&header, payload, haste);
+        if !written {
+            peer.outbox.push(&header, payload);
+        }
+        self.moved += 1;
+        let gone = written && !peer.unflushed;
+        if !gone {
+            self.owe_output(to);
+        }
+        gone
+    }
+
+    /// Puts a transfer in line to send its bytes.
+    pub(super) fn stream(&mut self, id: TransferId) {
+        let transfer = &mut self.transfers[id as usize];
+        transfer.step = Step::Streaming;
+        let to = transfer.peer;
+        self.peers.get(to).streaming.push_back(id);
+        self.owe_output(to);
+    }
+
+    /// Pushes a link's output on by a step. `mine` lends the bytes of the caller's own transfer.
+    pub(super) fn write_link(&mut self, to: PeerId, mine: Option<(TransferId, &[u8])>) {
+        let peer = self.peers.get(to);
+        if !peer.outbox.is_empty() {
+            let frames = peer.outbox.drain_into(&mut *peer.link);
+            peer.unflushed |= frames > 0;
+            self.moved += frames;
+        }
+        if peer.outbox.is_empty()
+            && let Some(&id) = peer.streaming.front()
+        {
+            let borrowed = mine.filter(|&(my_id, _)| my_id == id).map(|(_, bytes)| bytes);
+            if borrowed.is_some() || self.transfers[id as usize].owned.is_some() {
+                self.write_piece(to, id, borrowed.unwrap_or_default());
+            } else {
+                self.call_sender(to, id);
+            }
+        }
+        let peer = self.peers.get(to);
+        if peer.unflushed && peer.link.flush() {
+            peer.unflushed = false;
+        }
+    }
+
+    fn write_piece(&mut self, to: PeerId, id: TransferId, borrowed: &[u8]) {
+        let (peer, transfer) = (self.peers.get(to), &mut self.transfers[id as usize]);
+        peer.sender_called = None;
+        if let Some(Owned::Block(block)) = &transfer.owned
+            && transfer.sent == 0
+            && let Some(handle) = peer.link.export(&**block)
+        {
+            if !peer.write(&Kind::Block.control(id), bytemuck::bytes_of(&handle), Haste::Now) {
+                return;
+            }
+            if let Some(Owned::Block(block)) = transfer.owned.take() {
+                block.give_away();
+            }
+            transfer.sent = transfer.len;
+        } else {
+            let bytes = transfer.owned.as_ref().map_or(borrowed, Owned::bytes);
+            let rest = &bytes[bytes.len() - (transfer.len - transfer.sent)..];
+            let piece = &rest[..rest.len().min(peer.max_payload)];
+            if !peer.write(&Kind::Data.control(id), piece, Haste::Now) {
+                return;
+            }
+            transfer.sent += piece.len();
+        }
+        self.moved += 1;
+        if transfer.sent == transfer.len {
+            peer.streaming.pop_front();
+            (transfer.step, transfer.owned) = (Step::Written, None);
+            self.settle_transfer(id);
+        }
+    }
+
+    /// Only its future may touch a borrowed buffer. One that stays away holds up no other transfer.
+    fn call_sender(&mut self, to: PeerId, id: TransferId) {
+        let (peer, transfer) = (self.peers.get(to), &mut self.transfers[id as usize]);
+        if !peer.link.flush() {
+            peer.sender_called = None;
+            return;
+        }
+        transfer.owner.into_iter().for_each(|owner| self.waiters.wake(owner));
+        if overdue(&mut peer.sender_called) {
+            peer.sender_called = None;
+            peer.streaming.pop_front();
+            transfer.step = Step::Benched;
+            self.moved += 1;
+        }
+    }
+
+    /// Tells a transfer's owner if it is done, or forgets it if there is none.
+    pub(super) fn settle_transfer(&mut self, id: TransferId) {
+        let transfer = &self.transfers[id as usize];
+        match transfer.owner {
+            _ if !transfer.is_done() => {}
+            Some(owner) => self.waiters.wake(owner),
+            None => drop(self.transfers.remove(id as usize)),
+        }
+    }
+
+    /// Whether output is left that only the engine will push.
+    pub(super) fn has_orphaned_output(&mut self) -> bool {
+        self.active.iter().any(|&id| {
+            let peer = self.peers.get(id);
+            let owned = |&id: &TransferId| self.transfers[id as usize].owned.is_some();
+            peer.unflushed || !peer.outbox.is_empty() || peer.streaming.front().is_some_and(owned)
+        })
+    }
+}

@@ -1,0 +1,94 @@
+//! How long to spin and yield before sleeping, learnt from how recent waits ended.
+
+use std::time::{Duration, Instant};
+
+/// About what a sleep and a wake-up cost, so never worth undercutting.
+const SHORTEST: Duration = Duration::from_micros(30);
+/// After this long a wake-up adds only a few percent to the wait.
+const LONGEST: Duration = Duration::from_millis(3);
+/// Operations that may finish at once before one returns `Pending`, so that other tasks can run.
+const STREAK: u32 = 512;
+const MOST_SKIPPED_SPINS: u32 = 1024;
+
+pub(super) struct Patience {
+    /// How long the engine may be quiet before its driver sleeps. It belongs to the engine, not to
+    /// a future, so that a receive which a timer restarts does not spin anew each time.
+    limit: Duration,
+    quiet_since: Instant,
+    moved: u64,
+    slept: bool,
+    streak_left: u32,
+    /// First polls that will not spin, and the number to skip after the next spin in vain.
+    spins_to_skip: u32,
+    penalty: u32,
+}
+
+impl Default for Patience {
+    fn default() -> Self {
+        Self {
+            limit: SHORTEST,
+            quiet_since: Instant::now(),
+            moved: 0,
+            slept: false,
+            streak_left: STREAK,
+            spins_to_skip: 0,
+            penalty: 0,
+        }
+    }
+}
+
+impl Patience {
+    /// How long nothing has moved.
+    pub fn quiet_for(&mut self, now: Instant, moved: u64) -> Duration {
+        if std::mem::replace(&mut self.moved, moved) != moved {
+            if std::mem::take(&mut self.slept) {
+                let waited = now - self.quiet_since;
+                let wiser = if waited < LONGEST { self.limit.max(2 * waited) } else { self.limit / 4 };
+                self.limit = wiser.clamp(SHORTEST, LONGEST);
+            }
+            self.quiet_since = now;
+        }
+        now - self.quiet_since
+    }
+
+    pub fn is_spent(&self, quiet: Duration) -> bool {
+        quiet >= self.limit
+    }
+
+    pub fn note_sleep(&mut self) {
+        self.slept = true;
+    }
+
+    /// Counts an operation, and says whether it has to give its executor a turn.
+    #[inline(always)]
+    pub fn must_yield(&mut self) -> bool {
+        self.streak_left -= 1;
+        let over = self.streak_left == 0;
+        if over {
+            self.note_yield();
+        }
+        over
+    }
+
+    #[inline(always)]
+    pub fn note_yield(&mut self) {
+        self.streak_left = STREAK;
+    }
+
+    #[inline(always)]
+    pub fn allows_first_spin(&self) -> bool {
+        self.spins_to_skip == 0
+    }
+
+    pub fn note_skipped_spin(&mut self) {
+        self.spins_to_skip = self.spins_to_skip.saturating_sub(1);
+    }
+
+    /// Learns from a first poll that spun without success: it held up a sibling, or it did not.
+    pub fn judge_first_spin(&mut self, held_up_sibling: bool) {
+        self.penalty = if held_up_sibling { (2 * self.penalty + 1).min(MOST_SKIPPED_SPINS) } else { self.penalty / 2 };
+        if held_up_sibling {
+            self.spins_to_skip = self.penalty;
+        }
+    }
+}

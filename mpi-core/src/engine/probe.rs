@@ -1,0 +1,73 @@
+//! The operation that looks at a message without taking it.
+
+use super::failure::Watch;
+use super::frame::Lane;
+use super::matching::Pattern;
+use super::{Operation, PeerId, Spin, State, WaiterId, Wanted};
+use crate::comm::Channel;
+use crate::datatype::Datatype;
+use crate::{Result, Source, Status, Tag};
+
+pub(crate) struct Probe {
+    wanted: Wanted,
+    waiting: Option<(WaiterId, Pattern, Watch)>,
+}
+
+impl Probe {
+    pub fn new(from: Source, tag: Tag) -> Self {
+        Self { wanted: Wanted::user(from, tag, Datatype::value::<()>()), waiting: None }
+    }
+
+    /// Looks once, after giving the links a turn.
+    pub fn look(self, on: &Channel) -> Result<Option<Status>> {
+        if on.engine.bell.is_unattended() {
+            on.engine.keep_house();
+        }
+        on.engine.with(|state| {
+            if state.closed {
+                return Err(super::failure::finalized());
+            }
+            let pattern = state.expect(on, &self.wanted)?;
+            state.sweep(None);
+            state.relieve_starving(false);
+            state.hand_over_output();
+            match (find(on, state, &pattern), pattern.peer()) {
+                (None, Some(peer)) => state.check_source(on, Some(peer), &mut Watch::default()).map(|()| None),
+                (found, _) => Ok(found),
+            }
+        })
+    }
+}
+
+fn find(on: &Channel, state: &mut State, pattern: &Pattern) -> Option<Status> {
+    let unexpected = &mut state.mailbox.lane(Lane::User).unexpected;
+    let message = unexpected.find(pattern).map(|slot| *unexpected.get(slot))?;
+    let (source, bytes) = (on.rank_of(message.envelope.peer) as u32, state.mailbox.measure(&message).0);
+    Some(Status { source, tag: message.envelope.tag, bytes })
+}
+
+impl Operation for Probe {
+    type Output = Status;
+
+    fn at_once(&mut self, _: &Channel, _: &mut State, _: Spin<'_>) -> Option<Result<Status>> {
+        None
+    }
+
+    fn begin(&mut self, on: &Channel, state: &mut State, me: WaiterId) -> Result<Option<PeerId>> {
+        let pattern = state.expect(on, &self.wanted)?;
+        state.mailbox.probes.push(me);
+        self.waiting = Some((me, pattern, Watch::default()));
+        Ok(pattern.peer())
+    }
+
+    fn advance(&mut self, on: &Channel, state: &mut State, _: WaiterId) -> Option<Result<Status>> {
+        let (_, pattern, watch) = self.waiting.as_mut()?;
+        find(on, state, pattern).map(Ok).or_else(|| state.check_source(on, pattern.peer(), watch).err().map(Err))
+    }
+
+    fn leave(&mut self, state: &mut State) {
+        if let Some((me, ..)) = self.waiting.take() {
+            state.mailbox.probes.retain(|&probe| probe != me);
+        }
+    }
+}

@@ -1,0 +1,379 @@
+//! The operation that receives one message.
+
+use super::credit::cost_of_whole;
+use super::failure::Watch;
+use super::frame::{Kind, Label, Lane, first_word};
+use super::inbound::Reading;
+use super::mailbox::{Reason, Refusal, Terms, Wish};
+use super::matching::{Envelope, Pattern};
+use super::message::{Arrival, ArrivalId, Body, Message, Store};
+use super::sink::Sink;
+use super::{Operation, PeerId, Spin, State, WaiterId};
+use crate::comm::Channel;
+use crate::copy::copy;
+use crate::datatype::Datatype;
+use crate::{Error, ErrorKind, Result, Source, Status, Tag};
+
+/// Looks at a link in a first poll, before anything is posted. Either takes about a microsecond.
+const SPINS: u32 = if cfg!(test) { 1 } else { 400 };
+const SPINS_IF_SLOW: u32 = if cfg!(test) { 1 } else { 4 };
+/// The most that is copied out of the engine's memory in one step, with the lock held.
+const COPY_STEP_BYTES: usize = 256 << 10;
+
+/// What a receive asks for.
+#[derive(Clone, Copy)]
+pub(crate) struct Wanted {
+    pub(super) from: Option<usize>,
+    pub(super) tag: Option<u32>,
+    lane: Lane,
+    datatype: Datatype,
+    signature: u64,
+}
+
+impl Wanted {
+    #[inline(always)]
+    pub fn user(from: Source, tag: Tag, datatype: Datatype) -> Self {
+        Self { from: from.0, tag: tag.0, lane: Lane::User, datatype, signature: 0 }
+    }
+
+    /// The message that `from` sends with `label`.
+    #[inline(always)]
+    pub fn labelled(from: usize, Label { lane, tag, datatype, signature }: Label) -> Self {
+        Self { from: Some(from), tag: Some(tag), lane, datatype, signature }
+    }
+}
+
+/// Proof of a received message, with enough to put it back.
+#[derive(Clone, Copy)]
+pub(crate) struct Receipt {
+    envelope: Envelope,
+    order: u64,
+    datatype: u32,
+    len: usize,
+}
+
+impl Receipt {
+    #[inline(always)]
+    fn of(message: &Message, len: usize) -> Self {
+        Self { envelope: message.envelope, order: message.order, datatype: message.datatype, len }
+    }
+
+    #[inline(always)]
+    pub fn status(&self, on: &Channel) -> Status {
+        Status { source: on.rank_of(self.envelope.peer) as u32, tag: self.envelope.tag, bytes: self.len }
+    }
+
+    /// Makes a user's message the first to be matched again, as if it had never been received.
+    #[cold]
+    pub fn put_back(&self, on: &Channel, bytes: Vec<u8>) {
+        on.engine.with(|state| {
+            let id = state.mailbox.arrivals.insert(Arrival {
+                arrived: self.len,
+                complete: true,
+                store: Store::Spilled(bytes),
+                ..Arrival::new(Lane::User, self.order, 0, self.len, 0)
+            });
+            let message = Message::new(self.envelope, self.order, self.datatype, Body::Arrival(id as ArrivalId));
+            state.mailbox.admit(Lane::User, message, &mut state.waiters);
+        });
+    }
+
+    /// The error for a message that turned out not to hold a `wanted`.
+    #[cold]
+    pub fn mismatch(&self, on: &Channel, wanted: Datatype, cause: &dyn std::fmt::Display) -> Error {
+        let from = on.rank_of(self.envelope.peer);
+        let sent = on.engine.with(|state| state.mailbox.describe(from, self.envelope.tag, self.datatype, self.len));
+        let text = format!("{sent}, but rank {} asked for {}: {cause}", on.rank(), wanted.named());
+        Error::about(from, ErrorKind::TypeMismatch, text)
+    }
+}
+
+enum Stage {
+    Outside,
+    Posted(u32, Option<PeerId>, Watch),
+    Taking(Message),
+}
+
+pub(crate) struct Receive<S> {
+    wanted: Wanted,
+    sink: S,
+    stage: Stage,
+}
+
+type Finished<S> = Option<Result<(<S as Sink>::Filled, Receipt)>>;
+
+impl<S: Sink> Receive<S> {
+    #[inline(always)]
+    pub fn new(wanted: Wanted, sink: S) -> Self {
+        Self { wanted, sink, stage: Stage::Outside }
+    }
+
+    #[inline(always)]
+    fn terms(&self) -> Terms {
+        let Wanted { datatype, signature, .. } = self.wanted;
+        Terms { datatype, signature, unit: S::UNIT, capacity: self.sink.capacity() }
+    }
+
+    #[inline(always)]
+    fn check_poison(&self, on: &Channel, state: &State) -> Result<()> {
+        match self.wanted {
+            Wanted { lane: Lane::Collective, tag: Some(sequence), .. } => state.check_poison(on.context, sequence),
+            _ => Ok(()),
+        }
+    }
+
+    /// The hot path: takes the next frame of the link if it is this receive's whole message.
+    #[inline(always)]
+    fn take_from_link(&mut self, on: &Channel, state: &mut State, pattern: &Pattern, spin: Spin<'_>) -> Finished<S> {
+        let (from, lane, terms) = (pattern.peer()?, self.wanted.lane, self.terms());
+        let may_spin = spin.on_one_link(state);
+        let peer = state.peers.find(from).filter(|peer| peer.active && peer.reading == Reading::Header)?;
+        let mut spins = if peer.slow_to_poll { SPINS_IF_SLOW } else { SPINS };
+        let frame = loop {
+            if let Some(frame) = peer.link.peek().ok()? {
+                break frame;
+            }
+            spins -= 1;
+            if !may_spin || spins == 0 || spin.is_in_the_way() {
+                return None;
+            }
+        };
+        let (header, len) = (frame.header, frame.payload.len());
+        let (envelope, datatype) = (header.envelope(from), header.datatype());
+        let mine = header.0[0] == first_word(Kind::Whole, lane, datatype)
+            && frame.missing == 0
+            && pattern.fits(&envelope)
+            && header.argument() == terms.signature
+            && terms.has_room_for(len)
+            && state.mailbox.known_to_agree(datatype, terms.datatype.id);
+        let posted = &mut state.mailbox.lane(lane).posted;
+        if !mine || !posted.is_empty() && posted.find(&envelope).is_some() {
+            return None;
+        }
+        copy(self.sink.space(on, len).ok()?, frame.payload);
+        peer.link.release();
+        peer.idle_ticks = 0;
+        let charge = cost_of_whole(lane, len);
+        peer.accounts[lane as usize].held += charge;
+        state.refund(from, lane, charge);
+        state.moved += 1;
+        Some(Ok((self.sink.take(), Receipt { envelope, order: state.mailbox.next_order(), datatype, len })))
+    }
+
+    /// Takes a queued message that needs no waiting.
+    #[inline]
+    fn take_from_queue(&mut self, on: &Channel, state: &mut State, slot: u32) -> Finished<S> {
+        let message = *state.mailbox.lane(self.wanted.lane).unexpected.get(slot);
+        if let Body::Arrival(id) = message.body() {
+            let arrival = &state.mailbox.arrivals[id as usize];
+            if !arrival.complete || arrival.len > COPY_STEP_BYTES {
+                return None;
+            }
+        }
+        state.mailbox.check(&message, &self.terms()).ok()?;
+        state.mailbox.lane(self.wanted.lane).unexpected.remove(slot);
+        let finished = self.take(on, state, message);
+        self.leave(state);
+        finished
+    }
+
+    /// Moves what there is of a matched message into the sink.
+    #[inline]
+    fn take(&mut self, on: &Channel, state: &mut State, message: Message) -> Finished<S> {
+        let (from, lane) = (message.envelope.peer, self.wanted.lane);
+        let taken = match message.body() {
+            Body::Inline(bytes) => self.sink.space(on, bytes.len()).map(|space| {
+                copy(space, bytes);
+                state.refund(from, lane, cost_of_whole(lane, bytes.len()));
+                Some(bytes.len())
+            }),
+            Body::Arrival(id) => self.take_arrival(on, state, from, id),
+        };
+        match taken {
+            Ok(Some(len)) => {
+                self.stage = Stage::Outside;
+                Some(Ok((self.sink.take(), Receipt::of(&message, len))))
+            }
+            unfinished => {
+                self.stage = Stage::Taking(message);
+                unfinished.err().map(Err)
+            }
+        }
+    }
+
+    /// Returns the length once the sink has it all.
+    fn take_arrival(&mut self, on: &Channel, state: &mut State, from: PeerId, id: ArrivalId) -> Result<Option<usize>> {
+        let arrival = &mut state.mailbox.arrivals[id as usize];
+        let len = arrival.len;
+        arrival.owner_called = None;
+        if arrival.offered {
+            state.pull(from, id);
+        } else if arrival.delivered < arrival.arrived {
+            self.take_stored(on, arrival)?;
+            state.moved += 1;
+        } else if let Reading::Payload { arrival: next, left, shown } = state.peers.get(from).reading
+            && next == id
+        {
+            let into = &mut self.sink.space(on, len)?[arrival.arrived..][..left];
+            if let Err(cause) = state.take_payload(from, id, into, shown) {
+                state.lose_peer(from, &cause);
+            }
+        }
+        let arrival = &state.mailbox.arrivals[id as usize];
+        if !arrival.complete {
+            return state.peers.get(from).ended().cloned().map_or(Ok(None), Err);
+        } else if arrival.delivered < len {
+            return Ok(None);
+        }
+        let Arrival { lane, charge, synchronous, transfer, .. } = state.mailbox.arrivals.remove(id as usize);
+        state.refund(from, lane, charge);
+        if let Some(transfer) = transfer.filter(|_| synchronous) {
+            state.send_control(from, Kind::Taken.control(transfer), &[]);
+        }
+        Ok(Some(len))
+    }
+
+    fn take_stored(&mut self, on: &Channel, arrival: &mut Arrival) -> Result<()> {
+        let mut store = std::mem::replace(&mut arrival.store, Store::Spilled(Vec::new()));
+        if let Store::Shared(block) = store {
+            let Some(block) = self.sink.adopt(block) else {
+                arrival.delivered = arrival.len;
+                return Ok(());
+            };
+            store = Store::Shared(block);
+        }
+        arrival.store = store;
+        let rest = &arrival.store.bytes()[arrival.delivered - arrival.stored_from()..];
+        let piece = &rest[..rest.len().min(COPY_STEP_BYTES)];
+        copy(&mut self.sink.space(on, arrival.len)?[arrival.delivered..][..piece.len()], piece);
+        arrival.delivered += piece.len();
+        if arrival.delivered == arrival.arrived {
+            arrival.store = Store::Spilled(Vec::new());
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn explain(&self, on: &Channel, state: &State, refusal: &Refusal) -> Error {
+        let Refusal { message, len, signature, reason } = *refusal;
+        let (from, me) = (on.rank_of(message.envelope.peer), on.rank());
+        let wanted = self.wanted.datatype.named();
+        if self.wanted.lane == Lane::Collective {
+            let theirs = (from, signature, state.mailbox.type_named(message.datatype));
+            return crate::collective::mismatch(theirs, (me, self.wanted.signature, wanted));
+        }
+        let sent = state.mailbox.describe(from, message.envelope.tag, message.datatype, len);
+        match reason {
+            Reason::Length => {
+                let text = format!("{sent}, but rank {me} has room for {} bytes", self.sink.capacity());
+                Error::about(from, ErrorKind::Truncated, text)
+            }
+            Reason::Type | Reason::Signature => {
+                Error::about(from, ErrorKind::TypeMismatch, format!("{sent}, but rank {me} asked for {wanted}"))
+            }
+        }
+    }
+}
+
+impl<S: Sink> Operation for Receive<S> {
+    type Output = (S::Filled, Receipt);
+
+    #[inline(always)]
+    fn at_once(&mut self, on: &Channel, state: &mut State, spin: Spin<'_>) -> Finished<S> {
+        let from = match self.wanted.from {
+            Some(rank) => Some(on.find_peer(rank)?),
+            None => None,
+        };
+        self.check_poison(on, state).ok()?;
+        let pattern = Pattern::new(on.context, from, self.wanted.tag);
+        let unexpected = &mut state.mailbox.lane(self.wanted.lane).unexpected;
+        if !unexpected.is_empty()
+            && let Some(slot) = unexpected.find(&pattern)
+        {
+            return self.take_from_queue(on, state, slot);
+        }
+        self.take_from_link(on, state, &pattern, spin)
+    }
+
+    #[inline]
+    fn begin(&mut self, on: &Channel, state: &mut State, me: WaiterId) -> Result<Option<PeerId>> {
+        self.check_poison(on, state)?;
+        let (pattern, lane, terms) = (state.expect(on, &self.wanted)?, self.wanted.lane, self.terms());
+        let queues = state.mailbox.lane(lane);
+        let Some(slot) = queues.unexpected.find(&pattern) else {
+            let slot = queues.posted.post(pattern, Wish { waiter: me, terms, outcome: None });
+            self.stage = Stage::Posted(slot, pattern.peer(), Watch::default());
+            return Ok(pattern.peer());
+        };
+        let message = *queues.unexpected.get(slot);
+        state.mailbox.check(&message, &terms).map_err(|refusal| self.explain(on, state, &refusal))?;
+        state.mailbox.lane(lane).unexpected.remove(slot);
+        state.mailbox.set_owner(&message, me);
+        state.activate(message.envelope.peer);
+        self.stage = Stage::Taking(message);
+        Ok(Some(message.envelope.peer))
+    }
+
+    #[inline]
+    fn advance(&mut self, on: &Channel, state: &mut State, _: WaiterId) -> Finished<S> {
+        let message = match &mut self.stage {
+            Stage::Outside => unreachable!("a receive advances only after it has begun"),
+            Stage::Taking(message) => *message,
+            Stage::Posted(slot, source, watch) => {
+                let posted = &mut state.mailbox.lane(self.wanted.lane).posted;
+                let Some(outcome) = posted.get(*slot).outcome.take() else {
+                    let possible = state.check_source(on, *source, watch);
+                    return self.check_poison(on, state).and(possible).err().map(Err);
+                };
+                posted.remove(*slot);
+                self.stage = Stage::Outside;
+                match outcome {
+                    Ok(message) => message,
+                    Err(refusal) => return Some(Err(self.explain(on, state, &refusal))),
+                }
+            }
+        };
+        self.take(on, state, message).or_else(|| self.check_poison(on, state).err().map(Err))
+    }
+
+    /// An unfinished receive takes nothing: its message is the first to be matched again.
+    #[inline]
+    fn leave(&mut self, state: &mut State) {
+        let lane = self.wanted.lane;
+        let message = match std::mem::replace(&mut self.stage, Stage::Outside) {
+            Stage::Outside => return,
+            Stage::Taking(message) => message,
+            Stage::Posted(slot, ..) => match state.mailbox.lane(lane).posted.remove(slot).outcome {
+                Some(Ok(message)) => message,
+                _ => return,
+            },
+        };
+        state.take_back(lane, message, self.sink.made_space());
+    }
+}
+
+impl State {
+    /// Gets ready to hear from the ranks that `wanted` names.
+    #[inline]
+    pub(super) fn expect(&mut self, on: &Channel, wanted: &Wanted) -> Result<Pattern> {
+        let from = wanted.from.map(|rank| on.peer(rank)).transpose()?;
+        if let Some(peer) = from {
+            self.meet(peer);
+            self.activate(peer);
+        }
+        Ok(Pattern::new(on.context, from, wanted.tag))
+    }
+
+    fn take_back(&mut self, lane: Lane, message: Message, delivered: &[u8]) {
+        if let Body::Arrival(id) = message.body() {
+            let (arrival, from) = (&mut self.mailbox.arrivals[id as usize], message.envelope.peer);
+            if !arrival.complete && self.peers.get(from).ended().is_some() {
+                // The rest will never come.
+                let charge = self.mailbox.arrivals.remove(id as usize).charge;
+                return self.refund(from, lane, charge);
+            }
+            arrival.disown(delivered);
+        }
+        self.mailbox.admit(lane, message, &mut self.waiters);
+    }
+}

@@ -1,0 +1,190 @@
+//! The operation that sends one message.
+
+use super::frame::{Label, Lane};
+use super::outbound::{Owned, Step, Transfer, TransferId};
+use super::{Operation, PeerId, Spin, State, WaiterId};
+use crate::buffer::bytes_of;
+use crate::codec::Encoding;
+use crate::comm::Channel;
+use crate::{Buffer, Error, Result};
+use bytemuck::Pod;
+use bytes::Bytes;
+
+/// What a send holds.
+pub(crate) trait Payload {
+    fn bytes(&self) -> &[u8];
+
+    /// Whether to hand it over even where it would fit in one frame.
+    #[inline(always)]
+    fn is_shared(&self) -> bool {
+        false
+    }
+
+    /// Why it cannot be sent.
+    #[inline(always)]
+    fn flaw(&self) -> Option<&Error> {
+        None
+    }
+
+    /// Gives the bytes to the engine, unless they are borrowed.
+    fn surrender(&mut self) -> Option<Owned>;
+}
+
+impl Payload for &[u8] {
+    #[inline(always)]
+    fn bytes(&self) -> &[u8] {
+        self
+    }
+
+    fn surrender(&mut self) -> Option<Owned> {
+        None
+    }
+}
+
+impl Payload for Bytes {
+    #[inline]
+    fn bytes(&self) -> &[u8] {
+        self
+    }
+
+    fn surrender(&mut self) -> Option<Owned> {
+        Some(Owned::Bytes(std::mem::take(self)))
+    }
+}
+
+impl<T: Pod + Send> Payload for Buffer<T> {
+    #[inline]
+    fn bytes(&self) -> &[u8] {
+        bytes_of(self)
+    }
+
+    #[inline]
+    fn is_shared(&self) -> bool {
+        Buffer::is_shared(self)
+    }
+
+    fn surrender(&mut self) -> Option<Owned> {
+        let block = std::mem::replace(self, Vec::new().into()).into_block();
+        Some(block.map_or_else(|items| Owned::Bytes(Buffer::from(items).into()), Owned::Block))
+    }
+}
+
+/// A serde value, or the reason why it has no encoding.
+pub(crate) struct Encoded(pub Result<Encoding>);
+
+impl Payload for Encoded {
+    #[inline]
+    fn bytes(&self) -> &[u8] {
+        self.0.as_deref().unwrap_or_default()
+    }
+
+    #[inline]
+    fn flaw(&self) -> Option<&Error> {
+        self.0.as_ref().err()
+    }
+
+    fn surrender(&mut self) -> Option<Owned> {
+        self.0.as_mut().ok().map(|bytes| Owned::Bytes(std::mem::take(bytes).into_vec().into()))
+    }
+}
+
+pub(crate) struct Transmit<P> {
+    to: usize,
+    label: Label,
+    payload: P,
+    synchronous: bool,
+    transfer: Option<TransferId>,
+}
+
+impl<P: Payload> Transmit<P> {
+    #[inline(always)]
+    pub fn new(to: usize, label: Label, payload: P) -> Self {
+        Self { to, label, payload, synchronous: false, transfer: None }
+    }
+
+    /// Makes it finish only once the message has been received.
+    pub fn synchronous(self) -> Self {
+        Self { synchronous: true, ..self }
+    }
+
+    #[inline(always)]
+    fn may_go_whole(&self) -> bool {
+        !self.synchronous && !self.payload.is_shared() && self.payload.flaw().is_none()
+    }
+
+    #[inline(always)]
+    fn check_poison(&self, on: &Channel, state: &State) -> Result<()> {
+        if self.label.lane == Lane::Collective { state.check_poison(on.context, self.label.tag) } else { Ok(()) }
+    }
+}
+
+impl<P: Payload> Operation for Transmit<P> {
+    type Output = ();
+
+    fn outlives_finalize(&self, state: &State) -> bool {
+        self.transfer.is_some_and(|id| state.transfers[id as usize].owned.is_some())
+    }
+
+    #[inline(always)]
+    fn at_once(&mut self, on: &Channel, state: &mut State, _: Spin<'_>) -> Option<Result<()>> {
+        let to = on.find_peer(self.to).filter(|_| self.may_go_whole() && self.check_poison(on, state).is_ok())?;
+        state.send_whole(to, on.context, &self.label, self.payload.bytes()).then_some(Ok(()))
+    }
+
+    fn begin(&mut self, on: &Channel, state: &mut State, me: WaiterId) -> Result<Option<PeerId>> {
+        self.payload.flaw().cloned().map_or(Ok(()), Err)?;
+        self.check_poison(on, state)?;
+        let (to, label, bytes) = (on.peer(self.to)?, &self.label, self.payload.bytes());
+        state.prepare_link(to, label, bytes.len());
+        state.peers.get(to).ended().cloned().map_or(Ok(()), Err)?;
+        let sent = self.may_go_whole()
+            && (state.send_whole(to, on.context, label, bytes) || state.queue_whole(to, on.context, label, bytes));
+        if !sent {
+            let transfer = Transfer {
+                peer: to,
+                len: bytes.len(),
+                sent: 0,
+                owned: self.payload.surrender(),
+                step: Step::Offered,
+                awaits_receipt: self.synchronous,
+                owner: Some(me),
+            };
+            self.transfer = Some(state.begin_transfer(on.context, label, transfer));
+        }
+        Ok(Some(to))
+    }
+
+    fn advance(&mut self, on: &Channel, state: &mut State, _: WaiterId) -> Option<Result<()>> {
+        let Some(id) = self.transfer else { return Some(Ok(())) };
+        let Transfer { peer, step, .. } = state.transfers[id as usize];
+        let ended = state.peers.get(peer).ended().cloned();
+        if ended.is_none() && !state.closed {
+            if step == Step::Benched {
+                state.stream(id);
+            }
+            if matches!(step, Step::Streaming | Step::Benched) {
+                state.write_link(peer, Some((id, self.payload.bytes())));
+            }
+        }
+        if state.transfers[id as usize].is_done() {
+            return Some(Ok(()));
+        }
+        ended.or(self.check_poison(on, state).err()).map(Err)
+    }
+
+    /// An unfinished send still arrives whole: the engine keeps a copy of the rest.
+    fn leave(&mut self, state: &mut State) {
+        let Some(id) = self.transfer.take() else { return };
+        let transfer = &mut state.transfers[id as usize];
+        transfer.owner = None;
+        let peer = state.peers.get(transfer.peer);
+        if transfer.is_done() || peer.ended().is_some() {
+            state.transfers.remove(id as usize);
+        } else if transfer.step != Step::Written && transfer.owned.is_none() && !state.closed {
+            transfer.owned = Some(Owned::Bytes(Bytes::copy_from_slice(&self.payload.bytes()[transfer.sent..])));
+            if transfer.step == Step::Benched {
+                state.stream(id);
+            }
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! The engine's data, and how a peer enters it.
+
+use super::PeerId;
+use super::bell::{Bell, Pace};
+use super::credit::{Limits, Offers};
+use super::failure::Poisons;
+use super::mailbox::Mailbox;
+use super::outbound::Transfer;
+use super::patience::Patience;
+use super::peer::{Peer, Peers, Phase};
+use super::waiters::Waiters;
+use crate::Bootstrap;
+use crate::transport::{Link, MemoryLink};
+use slab::Slab;
+use std::sync::Arc;
+use std::time::Instant;
+
+pub(crate) struct State {
+    pub(super) me: PeerId,
+    pub(super) peers: Peers,
+    /// The peers that have a slot, in the order met.
+    pub(super) met: Vec<PeerId>,
+    /// The peers whose links are polled.
+    pub(super) active: Vec<PeerId>,
+    pub(super) mailbox: Mailbox,
+    pub(super) transfers: Slab<Transfer>,
+    pub(super) waiters: Waiters,
+    pub(super) patience: Patience,
+    /// Changes whenever a frame or a byte moves.
+    pub(super) moved: u64,
+    /// Some active link may have output to be pushed.
+    pub(super) output_owed: bool,
+
+    pub(super) limits: Limits,
+    /// How much of the reserve is in use.
+    pub(super) lent: usize,
+    /// The peers that wait for credit.
+    pub(super) starving: Vec<PeerId>,
+    pub(super) large_offers: Offers,
+
+    /// `finalize` has begun, or the rank has been dropped.
+    pub(super) closed: bool,
+    /// It has ended, and takes no more links.
+    pub(super) gone: bool,
+    pub(super) peers_ended: usize,
+    pub(super) poisons: Poisons,
+    /// When to wake every waiter.
+    pub(super) alarm: Option<Instant>,
+
+    /// Rounds of housekeeping since the background thread's pace was last needed.
+    pub(super) calm_ticks: u8,
+    pub(super) bell: Arc<Bell>,
+    pub(super) bootstrap: Arc<dyn Bootstrap>,
+}
+
+impl State {
+    pub(super) fn new(bootstrap: Arc<dyn Bootstrap>, bell: Arc<Bell>, limits: Limits) -> Self {
+        let seat = bootstrap.seat();
+        Self {
+            me: seat.rank() as PeerId,
+            peers: Peers::new(seat.size),
+            met: Vec::new(),
+            active: Vec::new(),
+            mailbox: Mailbox::default(),
+            transfers: Slab::new(),
+            waiters: Waiters::default(),
+            patience: Patience::default(),
+            moved: 0,
+            output_owed: false,
+            limits,
+            lent: 0,
+            starving: Vec::new(),
+            large_offers: Offers::new(),
+            closed: false,
+            gone: false,
+            peers_ended: 0,
+            poisons: Poisons::default(),
+            alarm: None,
+            calm_ticks: 0,
+            bell,
+            bootstrap,
+        }
+    }
+
+    /// The peer, for which a link is ordered if this is its first use.
+    #[inline]
+    pub(super) fn meet(&mut self, peer: PeerId) -> &mut Peer {
+        if self.peers.find(peer).is_none() {
+            self.order_link(peer);
+        }
+        self.peers.get(peer)
+    }
+
+    #[cold]
+    fn order_link(&mut self, peer: PeerId) {
+        if peer == self.me {
+            self.install(peer, Box::new(MemoryLink::to_self()));
+        } else {
+            self.add_peer(peer);
+            self.bell.order_link(peer);
+        }
+    }
+
+    fn add_peer(&mut self, peer: PeerId) {
+        // A rank that waited for credit from itself would wait for ever.
+        let credit = if peer == self.me { usize::MAX / 2 } else { self.limits.window };
+        self.peers.insert(peer, Peer::new(credit, self.bell.link_waker(peer)));
+        self.met.push(peer);
+    }
+
+    /// Whether a link to `peer` would be its first.
+    pub(super) fn lacks_link(&mut self, peer: PeerId) -> bool {
+        !self.gone && self.peers.find(peer).is_none_or(|peer| matches!(peer.phase, Phase::Connecting))
+    }
+
+    pub(super) fn install(&mut self, id: PeerId, link: Box<dyn Link>) {
+        if self.peers.find(id).is_none() {
+            self.add_peer(id);
+        }
+        let peer = self.peers.get(id);
+        (peer.max_payload, peer.slow_to_poll) = (link.max_payload(), link.is_slow_to_poll());
+        (peer.link, peer.phase) = (link, Phase::Linked);
+        self.moved += 1;
+        self.owe_output(id);
+        if self.closed {
+            self.waiters.wake_all();
+        }
+    }
+
+    /// Asks the background thread to look in at least this often.
+    #[inline]
+    pub(super) fn need(&mut self, pace: Pace) {
+        if self.bell.quicken(pace) {
+            self.calm_ticks = 0;
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! Futures that run as requests: polled by whoever drives the engine, a waiting task or the
+//! background thread.
+
+use super::Engine;
+use super::bell::{Bell, Pace};
+use crate::sync::atomic::{AtomicBool, Ordering};
+use crate::sync::{Mutex, lock};
+use futures::future::BoxFuture;
+use std::cell::Cell;
+use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Weak};
+use std::task::{Context, Poll, Wake, Waker};
+
+#[cfg(not(mpi_loom))]
+thread_local!(static DRIVEN: Cell<bool> = const { Cell::new(false) });
+#[cfg(mpi_loom)]
+loom::thread_local!(static DRIVEN: Cell<bool> = Cell::new(false));
+
+/// Whether this thread is inside the poll of a request. There a future never spins or sleeps: that
+/// is up to whoever runs the request.
+#[inline(always)]
+pub(crate) fn driven() -> bool {
+    DRIVEN.with(Cell::get)
+}
+
+trait Run: Send + Sync {
+    /// Returns whether a future was woken with the result.
+    fn run(self: Arc<Self>) -> bool;
+}
+
+/// Requests that have been woken.
+#[derive(Default)]
+pub(super) struct Ready {
+    queue: Mutex<VecDeque<Arc<dyn Run>>>,
+    /// Whether the queue holds any. Written under its lock.
+    any: std::sync::atomic::AtomicBool,
+}
+
+impl Ready {
+    #[inline(always)]
+    pub fn any(&self) -> bool {
+        self.any.load(Ordering::SeqCst)
+    }
+
+    fn push(&self, task: Arc<dyn Run>) {
+        let mut queue = lock(&self.queue);
+        queue.push_back(task);
+        self.any.store(true, Ordering::SeqCst);
+    }
+
+    /// Polls each once. Returns whether a future was woken with a result.
+    pub fn run(&self) -> bool {
+        if !self.any() {
+            return false;
+        }
+        let tasks = {
+            let mut queue = lock(&self.queue);
+            self.any.store(false, Ordering::SeqCst);
+            std::mem::take(&mut *queue)
+        };
+        tasks.into_iter().fold(false, |woke, task| task.run() | woke)
+    }
+}
+
+struct Work<T> {
+    future: Option<BoxFuture<'static, T>>,
+    /// What it returned, or its panic.
+    outcome: Option<std::thread::Result<T>>,
+    awaiter: Option<Waker>,
+}
+
+pub(crate) struct Task<T> {
+    work: Mutex<Work<T>>,
+    queued: AtomicBool,
+    /// Lets an awaiter spin without the lock.
+    done: AtomicBool,
+    bell: Weak<Bell>,
+}
+
+impl<T: Send + 'static> Task<T> {
+    /// Polls `future` once, and goes on with it in the background.
+    pub fn start(engine: &Engine, future: BoxFuture<'static, T>) -> Arc<Self> {
+        let task = Arc::new(Self {
+            work: Mutex::new(Work { future: Some(future), outcome: None, awaiter: None }),
+            queued: AtomicBool::new(false),
+            done: AtomicBool::new(false),
+            bell: Arc::downgrade(&engine.bell),
+        });
+        task.clone().run();
+        task
+    }
+}
+
+impl<T> Task<T> {
+    /// Runs `poll` as part of a request.
+    #[inline]
+    pub fn within<R>(poll: impl FnOnce() -> R) -> R {
+        struct Restore(bool);
+        impl Drop for Restore {
+            fn drop(&mut self) {
+                DRIVEN.with(|driven| driven.set(self.0));
+            }
+        }
+        let _restore = Restore(DRIVEN.with(|driven| driven.replace(true)));
+        poll()
+    }
+
+    #[inline]
+    pub fn is_done(&self) -> bool {
+        self.done.load(Ordering::Relaxed)
+    }
+
+    /// Takes the result, or has `awaiter` woken when there is one. A panic is passed on.
+    pub fn collect(&self, awaiter: &Waker) -> Poll<T> {
+        let mut work = lock(&self.work);
+        let Some(outcome) = work.outcome.take() else {
+            work.awaiter = Some(awaiter.clone());
+            return Poll::Pending;
+        };
+        drop(work);
+        Poll::Ready(outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+    }
+
+    /// Drops the future, or its result if it has finished.
+    pub fn cancel(&self) {
+        let mut work = lock(&self.work);
+        let remains = (work.future.take(), work.outcome.take(), work.awaiter.take());
+        drop(work);
+        drop(remains);
+    }
+}
+
+impl<T: Send + 'static> Run for Task<T> {
+    fn run(self: Arc<Self>) -> bool {
+        // Acquire: [requeue]. A wake that finds the task queued relies on this poll seeing its cause.
+        self.queued.swap(false, Ordering::Acquire);
+        let mut work = lock(&self.work);
+        let Some(future) = &mut work.future else { return false };
+        let waker = Waker::from(self.clone());
+        let poll = || future.as_mut().poll(&mut Context::from_waker(&waker));
+        work.outcome = match catch_unwind(AssertUnwindSafe(|| Self::within(poll))) {
+            Ok(Poll::Pending) => return false,
+            Ok(Poll::Ready(output)) => Some(Ok(output)),
+            Err(panic) => Some(Err(panic)),
+        };
+        work.future = None;
+        self.done.store(true, Ordering::Relaxed);
+        let awaiter = work.awaiter.take();
+        drop(work);
+        awaiter.map(Waker::wake).is_some()
+    }
+}
+
+impl<T: Send + 'static> Wake for Task<T> {
+    fn wake(self: Arc<Self>) {
+        // Release: [requeue].
+        if !self.queued.swap(true, Ordering::Release)
+            && let Some(bell) = self.bell.upgrade()
+        {
+            bell.requests.push(self);
+            bell.quicken(Pace::Fast);
+            if bell.is_unattended() {
+                bell.ring();
+            }
+        }
+    }
+}

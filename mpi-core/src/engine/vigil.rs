@@ -1,0 +1,232 @@
+//! One poll of a waiting future: drive the links, and when nothing moves spin, yield the core, sleep.
+
+use super::bell::Pace;
+use super::waiters::{Role, WaiterId};
+use super::{Engine, PeerId, State, driven};
+use crate::sync::yield_now;
+use std::task::{Context, Waker};
+use std::time::{Duration, Instant};
+
+/// How long the engine may be quiet before its driver starts to yield the core.
+const SPIN: Duration = Duration::from_micros(20);
+/// How long a poll may wait before its executor gets a turn. The first is brief, because the
+/// message may depend on something that this very task does next.
+const FIRST_TURN: Duration = Duration::from_micros(2);
+const TURN: Duration = Duration::from_micros(15);
+/// The same for a poll that keeps moving bytes.
+const BUSY_TURN: Duration = Duration::from_micros(500);
+/// Rounds between looks at the clock and at other links, which each cost more than a round.
+const ROUNDS_PER_LOOK: u32 = if cfg!(test) { 1 } else { 32 };
+
+enum Next {
+    /// The operation is over, or will be woken.
+    Return,
+    /// Ask to be polled again.
+    Nudge,
+    RunRequests,
+    YieldCore,
+    /// Let go of the lock, so that wakers run.
+    Breathe,
+}
+
+pub(super) struct Vigil<'a> {
+    engine: &'a Engine,
+    me: WaiterId,
+    link: Option<PeerId>,
+    /// For a first poll, whether it may spin.
+    first: Option<bool>,
+    held_up_sibling: Option<bool>,
+    role: Option<Role>,
+    old_waker: Option<Waker>,
+    rounds: u32,
+    /// Since when this poll has run, and when it last saw something move.
+    clock: Option<(Instant, Instant)>,
+    moved_at_look: u64,
+    /// A request has finished for a future that may share this one's task.
+    sibling_ready: bool,
+}
+
+impl<'a> Vigil<'a> {
+    #[inline]
+    pub fn new(
+        engine: &'a Engine,
+        me: WaiterId,
+        link: Option<PeerId>,
+        first: Option<bool>,
+        held_up_sibling: Option<bool>,
+    ) -> Self {
+        Self {
+            engine,
+            me,
+            link,
+            first,
+            held_up_sibling,
+            role: None,
+            old_waker: None,
+            rounds: 0,
+            clock: None,
+            moved_at_look: 0,
+            sibling_ready: false,
+        }
+    }
+
+    /// Calls `advance` until it returns true, or until the future is sure to be polled again.
+    pub fn keep(&mut self, cx: &Context<'_>, advance: &mut dyn FnMut(&mut State) -> bool) {
+        let engine = self.engine;
+        loop {
+            match engine.with(|state| self.watch(state, cx.waker(), advance)) {
+                Next::Return => return,
+                Next::Nudge => return cx.waker().wake_by_ref(),
+                Next::RunRequests => self.sibling_ready |= engine.bell.requests.run(),
+                Next::YieldCore => yield_now(),
+                Next::Breathe => {}
+            }
+        }
+    }
+
+    fn enter(&mut self, state: &mut State) -> Role {
+        if let Some(held_up_sibling) = self.held_up_sibling {
+            state.patience.judge_first_spin(held_up_sibling);
+        }
+        let (role, old_waker) = state.waiters.enter(self.me, driven(), self.engine.operations_made());
+        self.old_waker = old_waker;
+        *self.role.insert(match (role, self.first) {
+            (Role::Bystander, _) | (_, None) => role,
+            (_, Some(true)) => Role::Driver,
+            (_, Some(false)) => Role::Candidate,
+        })
+    }
+
+    fn watch(&mut self, state: &mut State, waker: &Waker, advance: &mut dyn FnMut(&mut State) -> bool) -> Next {
+        let role = self.role.unwrap_or_else(|| self.enter(state));
+        let (engine, in_request) = (self.engine, driven());
+        let slow = engine.crowded || self.link.is_none_or(|link| state.peers.get(link).slow_to_poll);
+        loop {
+            let before = state.moved;
+            if advance(state) {
+                return Next::Return;
+            }
+            self.rounds += 1;
+            let look = self.rounds.is_multiple_of(ROUNDS_PER_LOOK);
+            self.drive(state, look, in_request);
+            if state.waiters.has_due() {
+                return Next::Breathe;
+            }
+            if !in_request && !self.sibling_ready && engine.bell.requests.any() {
+                return Next::RunRequests;
+            }
+            if state.moved != before {
+                if (look || slow) && self.has_been_busy(state) {
+                    return self.nudge(state, waker);
+                }
+            } else if matches!(role, Role::Passenger | Role::Bystander) {
+                state.need(if in_request { Pace::Fast } else { Pace::Brisk });
+                return self.rest(state, waker, role);
+            } else if (look || slow || role != Role::Driver || self.sibling_ready || state.waiters.woken() > 0)
+                && let Some(next) = self.idle(state, waker, role)
+            {
+                return next;
+            }
+            if engine.state.is_wanted() {
+                return Next::YieldCore;
+            }
+        }
+    }
+
+    #[inline]
+    fn drive(&mut self, state: &mut State, look: bool, in_request: bool) {
+        let me = Some(self.me);
+        if !in_request && self.engine.bell.is_unattended() && !state.active.is_empty() {
+            state.keep_house(me);
+        }
+        let everything = look || self.engine.crowded || state.output_owed || state.waiters.len() > 1;
+        match self.link {
+            Some(link) if !everything || in_request => drop(state.serve(link, me)),
+            _ => state.sweep(me),
+        }
+    }
+
+    /// The time now, how long this poll has run, and how long it has seen nothing move.
+    fn look_at_clock(&mut self, state: &State) -> (Instant, Duration, Duration) {
+        let now = Instant::now();
+        let (began, last_move) = self.clock.get_or_insert((now, now));
+        if std::mem::replace(&mut self.moved_at_look, state.moved) != state.moved {
+            *last_move = now;
+        }
+        (now, now - *began, now - *last_move)
+    }
+
+    fn has_been_busy(&mut self, state: &State) -> bool {
+        // The first rounds are spared the clock, since most waits end in them.
+        self.rounds > 4 && self.look_at_clock(state).1 >= BUSY_TURN
+    }
+
+    /// Decides what to do when a round has moved nothing. `None` is to spin.
+    fn idle(&mut self, state: &mut State, waker: &Waker, role: Role) -> Option<Next> {
+        if !state.starving.is_empty() {
+            let before = state.moved;
+            state.relieve_starving(true);
+            if state.moved != before {
+                return None;
+            }
+        }
+        let (now, running, waiting) = self.look_at_clock(state);
+        let quiet = state.patience.quiet_for(now, state.moved);
+        if self.sibling_ready || state.waiters.woken() > 0 && quiet < SPIN {
+            return Some(self.nudge(state, waker));
+        }
+        if state.patience.is_spent(quiet) && state.park_all() {
+            state.patience.note_sleep();
+            return Some(self.rest(state, waker, Role::Passenger));
+        }
+        let turn = if self.first.is_some() && !self.engine.crowded { FIRST_TURN } else { TURN };
+        if role != Role::Driver || waiting >= turn || running >= BUSY_TURN {
+            Some(self.nudge(state, waker))
+        } else {
+            (self.engine.crowded || quiet >= SPIN).then_some(Next::YieldCore)
+        }
+    }
+
+    fn nudge(&mut self, state: &mut State, waker: &Waker) -> Next {
+        state.step_back(self.me, self.keep_waker(waker));
+        Next::Nudge
+    }
+
+    fn rest(&mut self, state: &mut State, waker: &Waker, role: Role) -> Next {
+        state.hand_over_output();
+        state.waiters.rest(self.me, self.keep_waker(waker), role);
+        Next::Return
+    }
+
+    fn keep_waker(&mut self, waker: &Waker) -> Waker {
+        self.old_waker.take_if(|old| old.will_wake(waker)).unwrap_or_else(|| waker.clone())
+    }
+}
+
+impl State {
+    /// Ends a poll of a future that is about to wake itself.
+    #[inline]
+    pub(super) fn step_back(&mut self, me: WaiterId, waker: Waker) {
+        self.patience.note_yield();
+        self.hand_over_output();
+        self.waiters.nudge(me, waker);
+    }
+
+    /// Makes sure that output does not wait for a task that may not come back.
+    #[inline]
+    pub(super) fn hand_over_output(&mut self) {
+        if self.output_owed && self.has_orphaned_output() {
+            self.need(Pace::Fast);
+        }
+    }
+}
+
+impl Engine {
+    #[cold]
+    pub(super) fn keep_house(&self) {
+        if !driven() {
+            self.with(|state| state.keep_house(None));
+            self.bell.requests.run();
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! The futures that wait, and which of them drives the links for the rest.
+
+use slab::Slab;
+use smallvec::SmallVec;
+use std::task::Waker;
+
+pub(crate) type WaiterId = u32;
+pub(super) type Due = SmallVec<[Waker; 4]>;
+
+/// A future that has seen this many operations come and go is a listener beside busier tasks.
+const OVERTAKEN_BY: u32 = 16;
+
+/// What a future does in one poll, after it has tried to move on.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Role {
+    /// It spins, yields and sleeps for everyone.
+    Driver,
+    /// It asks to be polled again, and will drive then unless another has asked since.
+    Candidate,
+    /// It waits to be woken, for its own sake or to drive.
+    Passenger,
+    /// It waits to be woken for its own sake only.
+    Bystander,
+}
+
+#[derive(Default)]
+struct Waiter {
+    /// `None` while it is being polled or has been woken.
+    waker: Option<Waker>,
+    in_request: bool,
+    woken: bool,
+    /// It has asked to be polled again.
+    nudged: bool,
+    /// Its place in `passengers`.
+    seat: Option<usize>,
+    /// The count of operations at its first poll, and at its last.
+    made_at_first: u32,
+    made_at_last: u32,
+}
+
+#[derive(Default)]
+pub(super) struct Waiters {
+    all: Slab<Waiter>,
+    driver: Option<WaiterId>,
+    passengers: Vec<WaiterId>,
+    in_requests: usize,
+    /// Futures outside requests that have been woken and not polled since.
+    woken: usize,
+    /// Woken once the lock is released.
+    due: Due,
+}
+
+impl Waiters {
+    #[inline(always)]
+    pub fn len(&self) -> usize {
+        self.all.len()
+    }
+
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.all.is_empty()
+    }
+
+    pub fn any_in_requests(&self) -> bool {
+        self.in_requests > 0
+    }
+
+    /// How many futures could move if their executors got to them.
+    #[inline]
+    pub fn woken(&self) -> usize {
+        self.woken
+    }
+
+    #[inline(always)]
+    pub fn has_due(&self) -> bool {
+        !self.due.is_empty()
+    }
+
+    pub fn take_due(&mut self) -> Due {
+        std::mem::take(&mut self.due)
+    }
+
+    #[inline]
+    pub fn add(&mut self, in_request: bool, made: u32) -> WaiterId {
+        self.in_requests += usize::from(in_request);
+        self.all.insert(Waiter { in_request, made_at_first: made, made_at_last: made, ..Waiter::default() }) as WaiterId
+    }
+
+    /// Starts a poll. The old waker is returned, to be dropped outside the lock.
+    #[inline]
+    pub fn enter(&mut self, id: WaiterId, in_request: bool, made: u32) -> (Role, Option<Waker>) {
+        self.unseat(id);
+        let waiter = &mut self.all[id as usize];
+        self.woken -= usize::from(std::mem::take(&mut waiter.woken));
+        self.in_requests = self.in_requests + usize::from(in_request) - usize::from(waiter.in_request);
+        waiter.in_request = in_request;
+        let nudged = std::mem::take(&mut waiter.nudged);
+        let overtaken = made.wrapping_sub(waiter.made_at_first) >= OVERTAKEN_BY && made != waiter.made_at_last;
+        waiter.made_at_last = made;
+        let role = match self.driver {
+            _ if in_request || nudged && overtaken => Role::Bystander,
+            Some(driver) if driver != id && nudged => Role::Passenger,
+            Some(driver) if driver != id => Role::Candidate,
+            _ => Role::Driver,
+        };
+        (role, waiter.waker.take())
+    }
+
+    /// Ends a poll after which the future wakes itself.
+    #[inline]
+    pub fn nudge(&mut self, id: WaiterId, waker: Waker) {
+        let waiter = &mut self.all[id as usize];
+        waiter.waker = Some(waker);
+        if !waiter.in_request {
+            waiter.nudged = true;
+            self.driver = Some(id);
+        }
+    }
+
+    /// Ends a poll after which the future waits to be woken.
+    pub fn rest(&mut self, id: WaiterId, waker: Waker, role: Role) {
+        let waiter = &mut self.all[id as usize];
+        waiter.waker = Some(waker);
+        if role != Role::Bystander {
+            waiter.seat = Some(self.passengers.len());
+            self.passengers.push(id);
+        }
+        self.driver.take_if(|driver| *driver == id);
+    }
+
+    #[inline]
+    pub fn remove(&mut self, id: WaiterId) -> Option<Waker> {
+        self.unseat(id);
+        let waiter = self.all.remove(id as usize);
+        self.woken -= usize::from(waiter.woken);
+        self.in_requests -= usize::from(waiter.in_request);
+        self.driver.take_if(|driver| *driver == id);
+        self.find_driver();
+        waiter.waker
+    }
+
+    /// Wakes a passenger to drive, if nobody does.
+    #[inline(always)]
+    pub fn find_driver(&mut self) {
+        if let Some(&id) = self.passengers.last()
+            && self.driver.is_none()
+        {
+            self.appoint(id);
+        }
+    }
+
+    fn appoint(&mut self, id: WaiterId) {
+        self.unseat(id);
+        self.driver = Some(id);
+        let waiter = &mut self.all[id as usize];
+        waiter.nudged = true;
+        self.due.extend(waiter.waker.take());
+    }
+
+    #[inline]
+    fn unseat(&mut self, id: WaiterId) {
+        if let Some(seat) = self.all[id as usize].seat.take() {
+            self.passengers.swap_remove(seat);
+            if let Some(&moved) = self.passengers.get(seat) {
+                self.all[moved as usize].seat = Some(seat);
+            }
+        }
+    }
+
+    #[inline]
+    pub fn wake(&mut self, id: WaiterId) {
+        let waiter = &mut self.all[id as usize];
+        if let Some(waker) = waiter.waker.take() {
+            self.due.push(waker);
+            waiter.nudged = false;
+            waiter.woken = !waiter.in_request;
+            self.woken += usize::from(waiter.woken);
+        }
+    }
+
+    pub fn wake_all(&mut self) {
+        let ids: Vec<_> = self.all.iter().map(|(id, _)| id as WaiterId).collect();
+        ids.into_iter().for_each(|id| self.wake(id));
+    }
+}

@@ -1,0 +1,28 @@
+//! The engine of `async-mpi`: matching, flow control, communicators and collectives.
+//!
+//! This crate opens no socket or file and starts no thread. Applications depend on `async-mpi`,
+//! which wires it to transports and a launcher.
+
+mod bootstrap;
+mod buffer;
+mod codec;
+mod collective;
+mod comm;
+pub mod copy;
+mod datatype;
+mod engine;
+mod envelope;
+mod error;
+mod lock;
+pub mod op;
+mod request;
+pub mod sync;
+pub mod transport;
+
+pub use bootstrap::Bootstrap;
+pub use buffer::Buffer;
+pub use comm::{Comm, Endpoint, futures};
+pub use engine::{Node, Ticker};
+pub use envelope::{Any, MaybeRank, Source, Status, Tag};
+pub use error::{Error, ErrorKind, Result};
+pub use request::Request;

@@ -1,0 +1,151 @@
+//! Operations that go on in the background.
+
+use crate::codec::Encoding;
+use crate::comm::Channel;
+use crate::engine::{Operation, PeerId, Receipt, Spin, State, Task, Wait, WaiterId};
+use crate::{Endpoint, Result};
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker, ready};
+
+/// An operation that has begun, and goes on while the caller computes. Await it for the result.
+///
+/// Dropping it drops the operation's future: a send still arrives whole, and a receive takes
+/// nothing, even if it had finished in the background.
+#[must_use = "dropping a request cancels a receive"]
+pub struct Request<T>(Progress<T>);
+
+/// A result that nobody has collected yet. Dropping a receive's puts its message back.
+pub(crate) struct Outcome<T> {
+    result: Option<Result<T>>,
+    undo: Option<Undo<T>>,
+}
+
+pub(crate) struct Undo<T> {
+    pub on: Arc<Channel>,
+    pub receipt: Receipt,
+    /// The message's bytes, where the result does not hold them.
+    pub encoding: Encoding,
+    pub bytes: fn(T, Encoding) -> Vec<u8>,
+}
+
+impl<T> Outcome<T> {
+    #[inline]
+    pub fn received(result: Result<(T, Undo<T>)>) -> Self {
+        match result {
+            Ok((received, undo)) => Self { result: Some(Ok(received)), undo: Some(undo) },
+            Err(error) => Err(error).into(),
+        }
+    }
+}
+
+impl<T> From<Result<T>> for Outcome<T> {
+    #[inline]
+    fn from(result: Result<T>) -> Self {
+        Self { result: Some(result), undo: None }
+    }
+}
+
+impl<T> Drop for Outcome<T> {
+    #[inline]
+    fn drop(&mut self) {
+        if let (Some(Ok(received)), Some(undo)) = (self.result.take(), self.undo.take()) {
+            undo.receipt.put_back(&undo.on, (undo.bytes)(received, undo.encoding));
+        }
+    }
+}
+
+enum Progress<T> {
+    Finished(Option<Outcome<T>>),
+    Running { task: Arc<Task<Outcome<T>>>, channel: Arc<Channel>, wait: Option<Wait<Arc<Channel>, Completion<T>>> },
+}
+
+impl<T> Unpin for Request<T> {}
+
+impl<T: Send + 'static> Request<T> {
+    pub(crate) fn start(on: &Endpoint, future: impl Future<Output = Outcome<T>> + Send + 'static) -> Self {
+        let task = Task::start(&on.channel.engine, Box::pin(future));
+        Self(Progress::Running { task, channel: on.channel.clone(), wait: None })
+    }
+
+    /// Allocates nothing if the first poll finishes.
+    #[inline]
+    pub(crate) fn try_inline(on: &Endpoint, mut future: impl Future<Output = Outcome<T>> + Send + Unpin + 'static) -> Self {
+        match Task::<()>::within(|| Pin::new(&mut future).poll(&mut Context::from_waker(Waker::noop()))) {
+            Poll::Ready(outcome) => Self(Progress::Finished(Some(outcome))),
+            Poll::Pending => Self::start(on, future),
+        }
+    }
+}
+
+impl<T> Request<T> {
+    /// Whether awaiting it would return at once.
+    pub fn is_finished(&self) -> bool {
+        match &self.0 {
+            Progress::Finished(_) => true,
+            Progress::Running { task, .. } => task.is_done(),
+        }
+    }
+}
+
+impl<T> Future for Request<T> {
+    type Output = Result<T>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T>> {
+        let progress = &mut self.get_mut().0;
+        let mut outcome = match progress {
+            Progress::Finished(outcome) => outcome.take().expect("a request was polled after it had finished"),
+            Progress::Running { task, channel, wait } => {
+                if !task.is_done() {
+                    let driving = wait.get_or_insert_with(|| Wait::new(channel.clone(), Completion(task.clone())));
+                    if Pin::new(driving).poll(cx).is_ready() {
+                        *wait = None;
+                    }
+                }
+                ready!(task.collect(cx.waker()))
+            }
+        };
+        *progress = Progress::Finished(None);
+        Poll::Ready(outcome.result.take().expect("an outcome holds its result until now"))
+    }
+}
+
+impl<T> Drop for Request<T> {
+    fn drop(&mut self) {
+        if let Progress::Running { task, .. } = &self.0 {
+            task.cancel();
+        }
+    }
+}
+
+impl<T> fmt::Debug for Request<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Request").field("finished", &self.is_finished()).finish()
+    }
+}
+
+/// Drives the engine until a request's future has finished.
+struct Completion<T>(Arc<Task<Outcome<T>>>);
+
+impl<T> Operation for Completion<T> {
+    type Output = ();
+
+    fn outlives_finalize(&self, _: &State) -> bool {
+        true
+    }
+
+    fn at_once(&mut self, _: &Channel, _: &mut State, _: Spin<'_>) -> Option<Result<()>> {
+        None
+    }
+
+    fn begin(&mut self, _: &Channel, _: &mut State, _: WaiterId) -> Result<Option<PeerId>> {
+        Ok(None)
+    }
+
+    fn advance(&mut self, _: &Channel, _: &mut State, _: WaiterId) -> Option<Result<()>> {
+        self.0.is_done().then_some(Ok(()))
+    }
+
+    fn leave(&mut self, _: &mut State) {}
+}

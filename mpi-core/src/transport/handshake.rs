@@ -1,0 +1,132 @@
+//! The proof, on a new connection, that both ends belong to the job and are who they say.
+//!
+//! ```text
+//! caller -> listener   hello: magic, caller's id, the id it expects, caller's nonce
+//! listener -> caller   listener's nonce, HMAC(secret, "listener", hello, listener's nonce)
+//! caller -> listener   HMAC(secret, "caller", hello, listener's nonce)
+//! ```
+//! Every part has a fixed size, and the secret never crosses the connection.
+
+use bytemuck::{Pod, Zeroable, bytes_of, bytes_of_mut};
+use hmac::{Hmac, KeyInit, Mac};
+use sha2::Sha256;
+use std::{fmt, io};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+
+/// "aMPI" and the version of the wire format. In native byte order, so it checks that too.
+const MAGIC: u64 = 0x614d_5049_0000_0001;
+
+type Nonce = [u8; 16];
+type Proof = [u8; 32];
+
+/// A process's identity among all jobs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable, serde::Serialize, serde::Deserialize)]
+#[repr(C)]
+pub struct ProcessId {
+    job: u64,
+    rank: u64,
+}
+
+impl ProcessId {
+    /// The random number of the process's job.
+    pub fn job(&self) -> u64 {
+        self.job
+    }
+
+    /// The process's rank in its job.
+    pub fn rank(&self) -> usize {
+        self.rank as usize
+    }
+
+    /// Another process of the same job.
+    pub fn with_rank(self, rank: usize) -> Self {
+        Self { rank: rank as u64, ..self }
+    }
+}
+
+/// Random bytes that only a job's processes know.
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
+pub struct Secret([u8; 32]);
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Secret(..)")
+    }
+}
+
+/// Who a process is, and the secret that proves it.
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+pub struct Credentials {
+    /// The process's identity.
+    pub me: ProcessId,
+    secret: Secret,
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Hello {
+    magic: u64,
+    caller: ProcessId,
+    expected: ProcessId,
+    nonce: Nonce,
+}
+
+impl Credentials {
+    /// The credentials of rank 0 of a new job.
+    pub fn of_new_job() -> io::Result<Self> {
+        Ok(Self { me: ProcessId { job: getrandom::u64()?, rank: 0 }, secret: Secret(random()?) })
+    }
+
+    /// The credentials of another rank of the same job.
+    pub fn with_rank(&self, rank: usize) -> Self {
+        Self { me: self.me.with_rank(rank), secret: self.secret.clone() }
+    }
+
+    /// The caller's side of the handshake. It fails unless the listener is `peer`.
+    pub async fn call<S>(&self, stream: &mut S, peer: ProcessId) -> io::Result<()>
+    where
+        S: AsyncRead + AsyncWrite + Unpin,
+    {
+        let hello = Hello { magic: MAGIC, caller: self.me, expected: peer, nonce: random()? };
+        stream.write_all(bytes_of(&hello)).await?;
+        let (mut nonce, mut proof) = (Nonce::default(), Proof::default());
+        stream.read_exact(&mut nonce).await?;
+        stream.read_exact(&mut proof).await?;
+        self.proof("listener", &hello, &nonce).verify_slice(&proof).map_err(|_| stranger())?;
+        stream.write_all(&self.proof("caller", &hello, &nonce).finalize().into_bytes()).await
+    }
+
+    /// The listener's side of the handshake. It returns who called.
+    pub async fn answer<S>(&self, stream: &mut S) -> io::Result<ProcessId>
+    where
+        S: AsyncRead + AsyncWrite + Unpin,
+    {
+        let mut hello = Hello::zeroed();
+        stream.read_exact(bytes_of_mut(&mut hello)).await?;
+        if hello.magic != MAGIC || hello.expected != self.me {
+            return Err(stranger());
+        }
+        let nonce: Nonce = random()?;
+        let ours = self.proof("listener", &hello, &nonce).finalize().into_bytes();
+        stream.write_all(&[&nonce[..], &ours].concat()).await?;
+        let mut theirs = Proof::default();
+        stream.read_exact(&mut theirs).await?;
+        self.proof("caller", &hello, &nonce).verify_slice(&theirs).map_err(|_| stranger())?;
+        Ok(hello.caller)
+    }
+
+    fn proof(&self, role: &str, hello: &Hello, nonce: &Nonce) -> Hmac<Sha256> {
+        let keyed = Hmac::<Sha256>::new_from_slice(&self.secret.0).expect("HMAC takes a key of any length");
+        keyed.chain_update(role).chain_update(bytes_of(hello)).chain_update(nonce)
+    }
+}
+
+fn random<const N: usize>() -> io::Result<[u8; N]> {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes)?;
+    Ok(bytes)
+}
+
+fn stranger() -> io::Error {
+    io::Error::new(io::ErrorKind::PermissionDenied, "the other end did not prove the job's secret")
+}

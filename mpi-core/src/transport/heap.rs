@@ -1,0 +1,24 @@
+//! Memory that a transport can hand from rank to rank.
+
+use std::any::Any;
+
+/// What a link sends in place of a block's contents. Its meaning is the transport's.
+pub type BlockHandle = [u64; 3];
+
+/// Where [`Buffer`](crate::Buffer)s come from.
+pub trait Heap: Send + Sync + 'static {
+    /// A block of `len` initialised bytes, or `None` if there is no room.
+    fn allocate(&self, len: usize) -> Option<Box<dyn Block>>;
+}
+
+/// Memory with one holder at a time. Dropping it frees it.
+pub trait Block: Any + Send + Sync {
+    /// The contents.
+    fn bytes(&self) -> &[u8];
+
+    /// The contents.
+    fn bytes_mut(&mut self) -> &mut [u8];
+
+    /// Lets go without freeing, because a peer now holds the block.
+    fn give_away(self: Box<Self>);
+}

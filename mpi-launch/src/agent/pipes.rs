@@ -1,0 +1,89 @@
+//! The ranks' stdin, stdout and stderr. A launcher that prints slowly slows the ranks down, and
+//! nothing piles up in between.
+
+use crate::protocol::{Stream, ToLauncher};
+use crate::wire::Mouth;
+use bytes::Bytes;
+use std::cell::RefCell;
+use std::io;
+use std::process::Child;
+use std::sync::Arc;
+use tokio::io::AsyncWriteExt;
+use tokio::net::unix::pipe;
+use tokio::sync::Semaphore;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::task::JoinSet;
+
+const PIECE_BYTES: usize = 64 << 10;
+/// Output that the launcher has been sent and has not dealt with.
+const WINDOW_BYTES: usize = 16 * PIECE_BYTES;
+
+pub(super) struct Pipes {
+    launcher: Mouth,
+    window: Arc<Semaphore>,
+    readers: tokio::sync::Mutex<JoinSet<()>>,
+    input: UnboundedSender<Bytes>,
+    /// Until rank 0 has been started.
+    unclaimed_input: RefCell<Option<UnboundedReceiver<Bytes>>>,
+}
+
+impl Pipes {
+    pub fn new(launcher: Mouth) -> Self {
+        let (input, unclaimed) = unbounded_channel();
+        let window = Arc::new(Semaphore::new(WINDOW_BYTES));
+        Self { launcher, window, readers: Default::default(), input, unclaimed_input: Some(unclaimed).into() }
+    }
+
+    pub fn attach(&self, rank: usize, child: Child) -> io::Result<()> {
+        let mut readers = self.readers.try_lock().map_err(io::Error::other)?;
+        for (stream, pipe) in [(Stream::Out, child.stdout.map(Into::into)), (Stream::Err, child.stderr.map(Into::into))] {
+            let pipe = pipe::Receiver::from_owned_fd(pipe.ok_or(io::ErrorKind::NotConnected)?)?;
+            readers.spawn(relay(pipe, rank, stream, self.launcher.clone(), self.window.clone()));
+        }
+        if let Some(stdin) = child.stdin
+            && let Some(input) = self.unclaimed_input.take()
+        {
+            tokio::spawn(feed(pipe::Sender::from_owned_fd(stdin.into())?, input, self.launcher.clone()));
+        }
+        Ok(())
+    }
+
+    pub fn feed(&self, bytes: Bytes) {
+        // Rank 0 may have closed its stdin.
+        let _ = self.input.send(bytes);
+    }
+
+    pub fn allow(&self, bytes: usize) {
+        self.window.add_permits(bytes);
+    }
+
+    /// Finishes when every pipe has been read to its end.
+    pub async fn drained(&self) {
+        let mut readers = self.readers.lock().await;
+        while readers.join_next().await.is_some() {}
+    }
+}
+
+async fn relay(pipe: pipe::Receiver, rank: usize, stream: Stream, launcher: Mouth, window: Arc<Semaphore>) {
+    while pipe.readable().await.is_ok()
+        && let Ok(mut room) = window.acquire_many(PIECE_BYTES as u32).await
+    {
+        let mut piece = Vec::with_capacity(PIECE_BYTES);
+        match pipe.try_read_buf(&mut piece) {
+            Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => continue,
+            Ok(0) | Err(_) => break,
+            Ok(read) => room.split(read).into_iter().for_each(|used| used.forget()),
+        }
+        launcher.say(&ToLauncher::Output(rank, stream, piece.into()));
+    }
+    launcher.say(&ToLauncher::Output(rank, stream, Bytes::new()));
+}
+
+async fn feed(mut stdin: pipe::Sender, mut input: UnboundedReceiver<Bytes>, launcher: Mouth) {
+    while let Some(bytes) = input.recv().await
+        && !bytes.is_empty()
+        && stdin.write_all(&bytes).await.is_ok()
+    {
+        launcher.say(&ToLauncher::InputTaken);
+    }
+}

@@ -1,0 +1,123 @@
+//! What to run, and how it can end.
+
+use std::ffi::OsString;
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+/// The environment variable that holds a rank's [`TransportChoice`].
+pub const TRANSPORT_VARIABLE: &str = "ASYNC_MPI_TRANSPORT";
+
+/// Which of the built-in transports a rank uses.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum TransportChoice {
+    /// Shared memory where it reaches, and otherwise TCP.
+    #[default]
+    Auto,
+    /// Shared memory only.
+    Shm,
+    /// TCP only.
+    Tcp,
+}
+
+impl TransportChoice {
+    /// The name that [`FromStr`] reads.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Auto => "auto",
+            Self::Shm => "shm",
+            Self::Tcp => "tcp",
+        }
+    }
+}
+
+impl FromStr for TransportChoice {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let known = [Self::Auto, Self::Shm, Self::Tcp].into_iter().find(|it| text.trim().eq_ignore_ascii_case(it.name()));
+        known.ok_or_else(|| format!("there is no transport {text:?}; choose auto, shm or tcp"))
+    }
+}
+
+/// A job on this host.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Job {
+    /// The program of every rank.
+    pub program: OsString,
+    /// Its arguments.
+    pub arguments: Vec<OsString>,
+    /// How many ranks to start.
+    pub ranks: usize,
+    /// The ranks' transport. With `None` they follow the environment.
+    pub transport: Option<TransportChoice>,
+    /// The time after which the job is ended.
+    pub timeout: Option<Duration>,
+    /// Whether each line of output starts with its rank.
+    pub tag_output: bool,
+    /// The caller is a test harness and the ranks are copies of it. Then signals and stdin are left
+    /// alone, output is captured, and a rank that never joins is a failure.
+    pub in_test: bool,
+}
+
+impl Job {
+    /// More ranks than this on one host are taken for a typing error.
+    pub const MOST_RANKS: usize = 1 << 14;
+
+    /// A job of `ranks` copies of `program`. With `None`, there is one for each core.
+    pub fn new(program: impl Into<OsString>, ranks: Option<usize>) -> Self {
+        Self {
+            program: program.into(),
+            arguments: Vec::new(),
+            ranks: ranks.unwrap_or_else(crate::sys::cores),
+            transport: None,
+            timeout: None,
+            tag_output: false,
+            in_test: false,
+        }
+    }
+
+    /// Runs the job, and returns when nothing of it is left.
+    ///
+    /// The agent is another copy of the running program, so that program must begin by calling
+    /// [`run_agent_if_asked`](crate::run_agent_if_asked).
+    pub fn run(&self) -> Result<(), Failure> {
+        crate::launcher::run(self)
+    }
+}
+
+/// Why a job did not succeed.
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+pub struct Failure {
+    /// The status for the launcher to exit with.
+    pub status: u8,
+    reason: String,
+}
+
+impl Failure {
+    pub(crate) const TIMED_OUT: u8 = 124;
+    pub(crate) const OF_LAUNCHER: u8 = 125;
+    pub(crate) const CANNOT_RUN: u8 = 126;
+    pub(crate) const NOT_FOUND: u8 = 127;
+
+    pub(crate) fn new(status: u8, reason: impl fmt::Display) -> Self {
+        Self { status, reason: reason.to_string() }
+    }
+
+    /// Prints the reason as the launcher's last word, and gives the status.
+    pub fn report(&self) -> std::process::ExitCode {
+        use std::io::Write;
+        // Nobody is left to tell if stderr is closed.
+        let _ = writeln!(std::io::stderr(), "mpi-launch: {self}");
+        self.status.into()
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.reason)
+    }
+}
+
+impl std::error::Error for Failure {}

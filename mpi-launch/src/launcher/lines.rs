@@ -1,0 +1,170 @@
+//! Merging the ranks' output so that lines stay whole and prompts still show.
+//!
+//! An unfinished line is shown once it has rested for a moment. Its rank then has the floor, and
+//! the others wait until it ends the line or has kept them too long.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+/// An unfinished line of this age or length is shown.
+const PROMPT_DELAY: Duration = Duration::from_millis(50);
+const LONGEST_UNSHOWN: usize = 1 << 20;
+/// A line is broken for the others' sake after this much silence, this long in all, or this many of
+/// their bytes.
+const FLOOR_SILENCE: Duration = Duration::from_secs(1);
+const FLOOR_TIME: Duration = Duration::from_secs(5);
+const MOST_WAITING: usize = 16 << 20;
+
+#[derive(Clone, Default)]
+struct Speaker {
+    unshown: Vec<u8>,
+    /// When its oldest unshown byte came. It is in `queue` while this is set.
+    since: Option<Instant>,
+    ended: bool,
+}
+
+struct Floor {
+    rank: usize,
+    last_word: Instant,
+}
+
+/// One of stdout and stderr.
+pub(super) struct Lines {
+    speakers: Vec<Speaker>,
+    /// The ranks with unshown bytes, longest waiting first.
+    queue: VecDeque<usize>,
+    unshown_bytes: usize,
+    /// The rank whose line is on the screen, unfinished.
+    floor: Option<Floor>,
+    tagged: bool,
+    ready: Vec<u8>,
+}
+
+impl Lines {
+    pub fn new(ranks: usize, tagged: bool) -> Self {
+        let speakers = vec![Speaker::default(); ranks];
+        Self { speakers, queue: VecDeque::new(), unshown_bytes: 0, floor: None, tagged, ready: Vec::new() }
+    }
+
+    pub fn push(&mut self, rank: usize, mut bytes: &[u8], now: Instant) {
+        if let Some(floor) = self.floor.as_mut().filter(|floor| floor.rank == rank) {
+            floor.last_word = now;
+            let line;
+            (line, bytes) = bytes.split_at(bytes.iter().position(|&byte| byte == b'\n').map_or(bytes.len(), |at| at + 1));
+            self.ready.extend_from_slice(line);
+            self.floor.take_if(|_| line.ends_with(b"\n"));
+        }
+        let speaker = &mut self.speakers[rank];
+        speaker.unshown.extend_from_slice(bytes);
+        self.unshown_bytes += bytes.len();
+        if !bytes.is_empty() && speaker.since.is_none() {
+            speaker.since = Some(now);
+            self.queue.push_back(rank);
+        }
+    }
+
+    pub fn end(&mut self, rank: usize) {
+        self.speakers[rank].ended = true;
+    }
+
+    pub fn end_all(&mut self) {
+        (0..self.speakers.len()).for_each(|rank| self.end(rank));
+    }
+
+    /// When more may be ready without further input.
+    pub fn due(&self) -> Option<Instant> {
+        let since = self.speakers[*self.queue.front()?].since?;
+        Some(match &self.floor {
+            Some(floor) => (floor.last_word.max(since) + FLOOR_SILENCE).min(since + FLOOR_TIME),
+            None => since + PROMPT_DELAY,
+        })
+    }
+
+    /// The bytes to print now.
+    pub fn take_ready(&mut self, now: Instant) -> Vec<u8> {
+        while let Some(due) = self.due() {
+            if let Some(floor) = &self.floor {
+                if now < due && self.unshown_bytes <= MOST_WAITING && !self.speakers[floor.rank].ended {
+                    break;
+                }
+                self.ready.push(b'\n');
+                self.floor = None;
+            }
+            for rank in std::mem::take(&mut self.queue) {
+                self.show_whole_lines(rank, now);
+            }
+            let is_prompt = |&rank: &usize| {
+                let Speaker { unshown, since, ended } = &self.speakers[rank];
+                *ended || unshown.len() > LONGEST_UNSHOWN || since.is_some_and(|since| now >= since + PROMPT_DELAY)
+            };
+            let Some(rank) = self.queue.iter().position(is_prompt).and_then(|at| self.queue.remove(at)) else { break };
+            self.show(rank, self.speakers[rank].unshown.len());
+            self.speakers[rank].since = None;
+            self.floor = Some(Floor { rank, last_word: now });
+        }
+        std::mem::take(&mut self.ready)
+    }
+
+    /// Keeps the rank in the queue if part of a line is left.
+    fn show_whole_lines(&mut self, rank: usize, now: Instant) {
+        if let Some(last) = self.speakers[rank].unshown.iter().rposition(|&byte| byte == b'\n') {
+            self.show(rank, last + 1);
+            let speaker = &mut self.speakers[rank];
+            speaker.since = (!speaker.unshown.is_empty()).then_some(now);
+        }
+        if let Some(since) = self.speakers[rank].since {
+            let place = self.queue.partition_point(|&other| self.speakers[other].since <= Some(since));
+            self.queue.insert(place, rank);
+        }
+    }
+
+    fn show(&mut self, rank: usize, len: usize) {
+        let (unshown, tag) = (&mut self.speakers[rank].unshown, if self.tagged { format!("[{rank}] ") } else { String::new() });
+        for line in unshown[..len].split_inclusive(|&byte| byte == b'\n') {
+            self.ready.extend_from_slice(tag.as_bytes());
+            self.ready.extend_from_slice(line);
+        }
+        unshown.drain(..len);
+        self.unshown_bytes -= len;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn shown(lines: &mut Lines, at: Instant) -> String {
+        String::from_utf8(lines.take_ready(at)).unwrap()
+    }
+
+    #[test]
+    fn others_wait_for_a_shown_line_to_end() {
+        let (mut lines, start) = (Lines::new(2, true), Instant::now());
+        lines.push(0, b"name? ", start);
+        assert_eq!(shown(&mut lines, start), "");
+        assert_eq!(shown(&mut lines, start + PROMPT_DELAY), "[0] name? ");
+        lines.push(1, b"busy\n", start + PROMPT_DELAY);
+        assert_eq!(shown(&mut lines, start + 2 * PROMPT_DELAY), "");
+        lines.push(0, b"ok\nnext\n", start + 3 * PROMPT_DELAY);
+        assert_eq!(shown(&mut lines, start + 3 * PROMPT_DELAY), "ok\n[1] busy\n[0] next\n");
+    }
+
+    #[test]
+    fn a_silent_prompt_gives_way() {
+        let (mut lines, start) = (Lines::new(2, false), Instant::now());
+        lines.push(0, b"name? ", start);
+        assert_eq!(shown(&mut lines, start + PROMPT_DELAY), "name? ");
+        lines.push(1, b"busy\n", start + PROMPT_DELAY);
+        let due = lines.due().unwrap();
+        assert_eq!(shown(&mut lines, due), "\nbusy\n");
+    }
+
+    #[test]
+    fn last_lines_without_newlines_stay_apart() {
+        let (mut lines, start) = (Lines::new(2, false), Instant::now());
+        lines.push(0, b"a", start);
+        lines.push(1, b"b", start);
+        lines.end_all();
+        assert_eq!(shown(&mut lines, start), "a\nb");
+    }
+}

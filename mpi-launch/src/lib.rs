@@ -1,0 +1,17 @@
+//! Starts, watches and ends the ranks of an `async-mpi` job.
+//!
+//! Three kinds of process take part. The *launcher* ([`Job::run`]) decides and prints. The *agent*
+//! ([`run_agent_if_asked`]) is the parent of the ranks, and ends them and all their descendants when
+//! its link to the launcher closes. A *rank* checks in with its agent through a [`Client`].
+
+mod agent;
+mod client;
+mod job;
+mod launcher;
+mod protocol;
+mod sys;
+mod wire;
+
+pub use agent::run_agent_if_asked;
+pub use client::Client;
+pub use job::{Failure, Job, TRANSPORT_VARIABLE, TransportChoice};

@@ -1,0 +1,76 @@
+//! The calls that only Linux has, and the crate's `unsafe`.
+#![allow(unsafe_code)]
+
+use rustix::process::{
+    Pid, Signal, WaitId, WaitIdOptions, WaitOptions, getpid, getppid, kill_process, set_child_subreaper,
+    set_parent_process_death_signal, waitid, waitpid,
+};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::{fs, io};
+
+/// The cores that this process may run on.
+pub(crate) fn cores() -> usize {
+    rustix::thread::sched_getaffinity(None).map_or(1, |cores| cores.count() as usize)
+}
+
+pub(crate) fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
+/// Has the kernel kill the command's process when the calling thread ends.
+pub(crate) fn die_with_this_thread(command: &mut Command) {
+    let parent = getpid();
+    let bind = move || {
+        set_parent_process_death_signal(Some(Signal::KILL))?;
+        // No signal comes for a parent that has died already.
+        if getppid() == Some(parent) { Ok(()) } else { Err(io::ErrorKind::BrokenPipe.into()) }
+    };
+    // SAFETY: the closure makes two system calls, and neither allocates nor locks.
+    unsafe { command.pre_exec(bind) };
+}
+
+/// Whether the signal was set to be ignored, as `nohup` does.
+pub(crate) fn is_ignored(signal: i32) -> bool {
+    // SAFETY: all zeros is a valid `sigaction`, and with no new action the call only fills it in.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &mut action) == 0 && action.sa_sigaction == libc::SIG_IGN
+    }
+}
+
+/// Makes this process the parent of every descendant that loses its own.
+pub(crate) fn adopt_orphans() -> io::Result<()> {
+    Ok(set_child_subreaper(Some(getpid()))?)
+}
+
+pub(crate) fn children() -> Vec<Pid> {
+    if waitid(WaitId::All, WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT).is_err() {
+        return Vec::new();
+    }
+    let me = getpid().to_string();
+    let child = |entry: io::Result<fs::DirEntry>| {
+        let entry = entry.ok()?;
+        let pid = Pid::from_raw(entry.file_name().to_str()?.parse().ok()?)?;
+        let stat = fs::read(entry.path().join("stat")).ok()?;
+        // The parent is the second field after the name, which may itself hold anything.
+        let fields = stat.rsplit(|&byte| byte == b')').next()?;
+        (fields.split(|&byte| byte == b' ').nth(2)? == me.as_bytes()).then_some(pid)
+    };
+    fs::read_dir("/proc").into_iter().flatten().filter_map(child).collect()
+}
+
+/// Kills and reaps every descendant but the `spared` children. It needs [`adopt_orphans`].
+pub(crate) fn end_descendants(spared: &[Pid]) {
+    loop {
+        let mut doomed = children();
+        doomed.retain(|&child| !spared.contains(&child) && kill_process(child, Signal::KILL).is_ok());
+        if doomed.is_empty() {
+            return;
+        }
+        for child in doomed {
+            // Whatever is still there is found again.
+            let _ = waitpid(Some(child), WaitOptions::empty());
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! Control messages on a stream: a length, and MessagePack.
+
+use bytes::Bytes;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use std::io;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+
+const LONGEST: u32 = 64 << 20;
+
+pub(crate) fn encode(message: &impl Serialize) -> Bytes {
+    let body = rmp_serde::to_vec(message).expect("plain data encodes");
+    [&(body.len() as u32).to_be_bytes()[..], &body].concat().into()
+}
+
+pub(crate) async fn read<T: DeserializeOwned>(stream: &mut (impl AsyncRead + Unpin)) -> io::Result<T> {
+    let len = stream.read_u32().await?;
+    if len > LONGEST {
+        return Err(io::Error::new(io::ErrorKind::InvalidData, "an overlong control message"));
+    }
+    let mut body = Vec::new();
+    stream.take(len.into()).read_to_end(&mut body).await?;
+    rmp_serde::from_slice(&body).map_err(|cause| io::Error::new(io::ErrorKind::InvalidData, cause))
+}
+
+/// A queue in front of a stream, so that saying something never waits. A broken stream shows on
+/// its reading side.
+#[derive(Clone)]
+pub(crate) struct Mouth(UnboundedSender<Bytes>);
+
+impl Mouth {
+    /// Also returns the future that writes, until every clone is dropped.
+    pub fn new(mut stream: impl AsyncWrite + Unpin) -> (Self, impl Future<Output = ()>) {
+        let (sender, mut queue) = unbounded_channel::<Bytes>();
+        let writing = async move {
+            while let Some(bytes) = queue.recv().await
+                && stream.write_all(&bytes).await.is_ok()
+            {}
+        };
+        (Self(sender), writing)
+    }
+
+    pub fn say(&self, message: &impl Serialize) {
+        self.say_encoded(encode(message));
+    }
+
+    pub fn say_encoded(&self, message: Bytes) {
+        let _ = self.0.send(message);
+    }
+}

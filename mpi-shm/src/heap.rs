@@ -1,0 +1,186 @@
+//! The shared heap. Each process carves blocks from a segment of its own, and a block then belongs
+//! to whoever was handed it last. Only that holder frees it; if the holder dies, it stays lost.
+
+use crate::segment::{HEADER_BYTES, Segment};
+use mpi_core::transport::{Block, BlockHandle, Heap};
+use rustix::process::{Resource, getrlimit};
+use std::collections::{HashMap, VecDeque};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+
+/// Address space, not memory.
+const SEGMENT_BYTES: u64 = 64 << 30;
+/// Free blocks keep this much memory, beside the one freed last.
+const IDLE_BYTES: usize = 128 << 20;
+/// How many of other processes' blocks are kept for reuse. A reply is fastest in the block that was
+/// just read, whose lines are in this core's cache.
+const GUESTS: usize = 4;
+
+#[derive(Clone)]
+pub(crate) struct SharedHeap(Arc<Mutex<Pool>>);
+
+/// A block that nobody is using.
+struct Free {
+    segment: Arc<Segment>,
+    at: usize,
+}
+
+#[derive(Default)]
+struct Pool {
+    segment_bytes: usize,
+    /// Made on first use.
+    own: Option<Arc<Segment>>,
+    carved: usize,
+    /// Free blocks of `own`, by the logarithm of their capacity.
+    free: Vec<Vec<usize>>,
+    idle_bytes: usize,
+    guests: VecDeque<Free>,
+    mapped: HashMap<u64, Weak<Segment>>,
+}
+
+impl SharedHeap {
+    pub fn new(ranks_on_host: usize) -> Self {
+        // Every rank may map every other's segment, and most address space is the application's.
+        let limits = [getrlimit(Resource::As).current.map(|all| all / 8 / ranks_on_host as u64), getrlimit(Resource::Fsize).current];
+        let bytes = limits.into_iter().flatten().fold(SEGMENT_BYTES, u64::min).min(isize::MAX as u64 / 8);
+        let mut pool = Pool::default();
+        (pool.segment_bytes, pool.carved, pool.free) = (bytes as usize, HEADER_BYTES, vec![Vec::new(); usize::BITS as usize]);
+        Self(Arc::new(Mutex::new(pool)))
+    }
+
+    fn pool(&self) -> MutexGuard<'_, Pool> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Maps a segment that a peer has sent, unless it is mapped already.
+    pub fn map(&self, file: OwnedFd) -> io::Result<Arc<Segment>> {
+        let (id, mut pool) = (Segment::id_of(&file)?, self.pool());
+        if let Some(segment) = pool.mapped.get(&id).and_then(Weak::upgrade) {
+            return Ok(segment);
+        }
+        let segment = Arc::new(Segment::open(file)?);
+        pool.mapped.retain(|_, segment| segment.strong_count() > 0);
+        pool.mapped.insert(id, Arc::downgrade(&segment));
+        Ok(segment)
+    }
+
+    /// Takes over a block that a peer has given away.
+    pub fn adopt(&self, segment: Arc<Segment>, [_, at, len]: BlockHandle) -> io::Result<Box<dyn Block>> {
+        let (at, len) = (at as usize, len as usize);
+        let sound = |capacity| segment.has_room(at, capacity) && segment.capacity(at) == capacity;
+        if !len.checked_next_power_of_two().is_some_and(sound) {
+            return Err(io::Error::new(io::ErrorKind::InvalidData, "a handle of no shared block"));
+        }
+        Ok(Box::new(SharedBlock { segment, at, len, heap: Some(self.clone()) }))
+    }
+}
+
+impl Heap for SharedHeap {
+    fn allocate(&self, len: usize) -> Option<Box<dyn Block>> {
+        let Free { segment, at } = self.pool().take(len.checked_next_power_of_two()?.max(HEADER_BYTES))?;
+        let block = SharedBlock { segment, at, len, heap: Some(self.clone()) };
+        block.segment.commit(at, len).ok()?;
+        Some(Box::new(block))
+    }
+}
+
+impl Pool {
+    fn take(&mut self, capacity: usize) -> Option<Free> {
+        if let Some(place) = self.guests.iter().rposition(|guest| guest.segment.capacity(guest.at) == capacity) {
+            return self.guests.remove(place);
+        }
+        if self.own.is_none() {
+            let segment = Arc::new(Segment::create(self.segment_bytes).ok()?);
+            self.mapped.insert(segment.id, Arc::downgrade(&segment));
+            self.own = Some(segment);
+        }
+        let (segment, class) = (self.own.clone()?, capacity.ilog2() as usize);
+        if self.free[class].is_empty() {
+            segment.take_returned(|at| self.shelve(&segment, at));
+        }
+        if let Some(at) = self.free[class].pop() {
+            self.idle_bytes -= segment.committed(at);
+            return Some(Free { segment, at });
+        }
+        let at = self.carved;
+        segment.carve(at, capacity)?;
+        self.carved += HEADER_BYTES + capacity;
+        Some(Free { segment, at })
+    }
+
+    fn free(&mut self, Free { segment, at }: Free) {
+        if self.own.as_ref().is_some_and(|own| Arc::ptr_eq(own, &segment)) {
+            return self.shelve(&segment, at);
+        }
+        self.guests.push_back(Free { segment, at });
+        let bytes = |guests: &VecDeque<Free>| guests.iter().map(|guest| guest.segment.committed(guest.at)).sum::<usize>();
+        while (self.guests.len() > GUESTS || bytes(&self.guests) > IDLE_BYTES)
+            && let Some(Free { segment, at }) = self.guests.pop_front()
+        {
+            // Its owner may never look again.
+            if segment.committed(at) > IDLE_BYTES {
+                // SAFETY: the block is free, and in this pool's hands.
+                unsafe { segment.discard(at) };
+            }
+            segment.give_back(at);
+        }
+    }
+
+    fn shelve(&mut self, own: &Segment, at: usize) {
+        if self.idle_bytes > IDLE_BYTES {
+            for &idle in self.free.iter().flatten().filter(|&&idle| own.committed(idle) > 0) {
+                // SAFETY: the block is free, and in this pool's hands.
+                unsafe { own.discard(idle) };
+            }
+            self.idle_bytes = 0;
+        }
+        self.idle_bytes += own.committed(at);
+        self.free[own.capacity(at).ilog2() as usize].push(at);
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        self.guests.drain(..).for_each(|guest| guest.segment.give_back(guest.at));
+    }
+}
+
+pub(crate) struct SharedBlock {
+    pub segment: Arc<Segment>,
+    /// `len` bytes after the header at `at` are in the segment, and no other process or value uses them.
+    at: usize,
+    len: usize,
+    /// Where it goes when dropped; `None` once it is given away.
+    heap: Option<SharedHeap>,
+}
+
+impl SharedBlock {
+    pub fn handle(&self) -> BlockHandle {
+        [self.segment.id, self.at as u64, self.len as u64]
+    }
+}
+
+impl Block for SharedBlock {
+    fn bytes(&self) -> &[u8] {
+        // SAFETY: see `at`. Shared memory starts as zeros, so it is always initialised.
+        unsafe { std::slice::from_raw_parts(self.segment.bytes(self.at), self.len) }
+    }
+
+    fn bytes_mut(&mut self) -> &mut [u8] {
+        // SAFETY: as in `bytes`.
+        unsafe { std::slice::from_raw_parts_mut(self.segment.bytes(self.at), self.len) }
+    }
+
+    fn give_away(mut self: Box<Self>) {
+        self.heap = None;
+    }
+}
+
+impl Drop for SharedBlock {
+    fn drop(&mut self) {
+        if let Some(heap) = &self.heap {
+            heap.pool().free(Free { segment: self.segment.clone(), at: self.at });
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! A link: two rings, and a socket for all that is not hot.
+
+use crate::heap::{SharedBlock, SharedHeap};
+use crate::layout::Mapped;
+use crate::mapping::Mapping;
+use crate::ring::{INLINE_BYTES, Reader, Shape, Storage, Writer};
+use crate::segment::Segment;
+use crate::socket;
+use crate::stores::Stores;
+use mpi_core::transport::{Block, BlockHandle, Frame, Haste, Header, Link, Sent};
+use std::any::Any;
+use std::io;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+use tokio::io::Interest;
+use tokio::net::UnixStream;
+
+/// The data ring gets its memory in steps of this size, as it is first used.
+const COMMIT_STEP_BYTES: u32 = 32 << 10;
+
+pub(crate) struct ShmLink {
+    writer: Writer<Mapped>,
+    reader: Reader<Mapped>,
+    stores: Stores,
+    /// How much of the outgoing data ring has memory; `u32::MAX` once all has.
+    committed: u32,
+    /// Why the link is over, once the frames that are there have been read.
+    broken: Option<(io::ErrorKind, String)>,
+    socket: UnixStream,
+    heap: SharedHeap,
+    /// The heap segments that both ends have.
+    segments: Vec<Arc<Segment>>,
+}
+
+impl ShmLink {
+    /// # Safety
+    /// The mapping must be new, and each `side` of it must be taken only once.
+    pub unsafe fn new(mapping: Mapping, side: usize, socket: UnixStream, heap: SharedHeap) -> io::Result<Self> {
+        let (shape, mapping) = (Shape::of_mapping(&mapping)?, Arc::new(mapping));
+        mapping.commit(0, shape.data_at(0))?;
+        let ring = |side| Mapped::new(mapping.clone(), shape, side);
+        // SAFETY: the other side writes the ring that this one reads, and reads the one that it writes.
+        let (writer, reader) = unsafe { (Writer::new(ring(side)), Reader::new(ring(1 - side))) };
+        Ok(Self { writer, reader, stores: Stores::default(), committed: 0, broken: None, socket, heap, segments: Vec::new() })
+    }
+
+    #[cold]
+    fn commit_more(&mut self) -> bool {
+        let whole = self.writer.storage.shape().data_bytes;
+        let upto = self.writer.reach().next_multiple_of(COMMIT_STEP_BYTES).min(whole);
+        match self.writer.storage.commit(self.committed, upto - self.committed) {
+            Ok(()) => self.committed = if upto == whole { u32::MAX } else { upto },
+            Err(cause) => self.break_off(&cause),
+        }
+        self.broken.is_none()
+    }
+
+    fn break_off(&mut self, cause: &io::Error) {
+        self.broken.get_or_insert((cause.kind(), cause.to_string()));
+    }
+
+    #[cold]
+    fn peek_after_the_end(&mut self) -> io::Result<Option<Frame<'_>>> {
+        let ending = || self.broken.clone().map_or(io::ErrorKind::UnexpectedEof.into(), |(kind, text)| io::Error::new(kind, text));
+        self.reader.peek()?.map(Some).ok_or_else(ending)
+    }
+
+    fn keep_segment(&mut self, file: Option<std::os::fd::OwnedFd>) -> io::Result<()> {
+        if let Some(segment) = file.map(|file| self.heap.map(file)).transpose()?
+            && self.segment(segment.id).is_none()
+        {
+            self.segments.push(segment);
+        }
+        Ok(())
+    }
+
+    fn segment(&self, id: u64) -> Option<&Arc<Segment>> {
+        self.segments.iter().find(|segment| segment.id == id)
+    }
+
+    /// Empties the socket, and has `waker` woken when more comes.
+    fn watch_socket(&mut self, waker: &Waker) -> io::Result<()> {
+        while let Poll::Ready(ready) = self.socket.poll_read_ready(&mut Context::from_waker(waker)) {
+            ready?;
+            match self.socket.try_io(Interest::READABLE, || socket::receive(&self.socket)) {
+                Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {}
+                file => self.keep_segment(file?)?,
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Link for ShmLink {
+    fn max_payload(&self) -> usize {
+        self.writer.storage.shape().max_payload() as usize
+    }
+
+    fn is_slow_to_poll(&self) -> bool {
+        false
+    }
+
+    fn send(&mut self, header: &Header, payload: &[u8], _: Haste) -> Sent {
+        if payload.len() > INLINE_BYTES && self.writer.reach() > self.committed && !self.commit_more() {
+            return Sent::Full;
+        }
+        let Some(asleep) = self.writer.push(header, payload, |into, from| self.stores.fill(into, from)) else {
+            return Sent::Full;
+        };
+        if asleep {
+            socket::ring(&self.socket);
+        }
+        Sent::Gone
+    }
+
+    fn flush(&mut self) -> bool {
+        self.writer.has_room()
+    }
+
+    fn peek(&mut self) -> io::Result<Option<Frame<'_>>> {
+        if self.reader.has_frame() {
+            self.reader.peek()
+        } else if self.broken.is_some() || self.reader.is_closed() {
+            self.peek_after_the_end()
+        } else {
+            Ok(None)
+        }
+    }
+
+    fn release(&mut self) {
+        if self.reader.release() {
+            socket::ring(&self.socket);
+        }
+    }
+
+    fn sleep(&mut self, waker: &Waker, wants_room: bool) -> bool {
+        // First, so that no ring is thrown away that answers the flags raised below.
+        if let Err(cause) = self.watch_socket(waker) {
+            self.break_off(&cause);
+        }
+        self.broken.is_none() && self.reader.sleep() && (!wants_room || self.writer.sleep())
+    }
+
+    fn rouse(&mut self) {
+        self.reader.get_up();
+        self.writer.get_up();
+    }
+
+    fn export(&mut self, block: &dyn Block) -> Option<BlockHandle> {
+        let block = (block as &dyn Any).downcast_ref::<SharedBlock>()?;
+        if self.segment(block.segment.id).is_none() {
+            socket::send_file(&self.socket, &block.segment.file).ok()?;
+            self.segments.push(block.segment.clone());
+        }
+        Some(block.handle())
+    }
+
+    fn import(&mut self, handle: BlockHandle) -> io::Result<Box<dyn Block>> {
+        // A segment is sent before the first handle into it.
+        loop {
+            if let Some(segment) = self.segment(handle[0]) {
+                return self.heap.adopt(segment.clone(), handle);
+            }
+            match socket::receive(&self.socket) {
+                Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {
+                    return Err(io::Error::new(io::ErrorKind::InvalidData, "a handle into an unknown heap"));
+                }
+                file => self.keep_segment(file?)?,
+            }
+        }
+    }
+}
+
+impl Drop for ShmLink {
+    fn drop(&mut self) {
+        self.writer.close();
+    }
+}

@@ -1,0 +1,82 @@
+//! How the writer gets bytes into a ring: through its cache, or past it.
+//!
+//! Between cores that share a cache, plain stores are fastest. Between cores that do not, each line
+//! has to be taken from the reader and then fetched back, and streaming stores to memory are twice as
+//! fast. Threads move, and a virtual machine does not say where its cores are, so the writer keeps
+//! timing both.
+
+use mpi_core::copy::copy;
+use std::time::Instant;
+
+/// Below this, the fence that streaming stores need costs more than they save.
+const SMALLEST_STREAMED: usize = 2048;
+/// Every so many copies, one is timed in each way.
+const TRIAL_EVERY: u32 = 64;
+
+#[derive(Default)]
+pub(crate) struct Stores {
+    streaming: bool,
+    copies: u32,
+    /// Recent nanoseconds per KiB, through the cache and past it.
+    costs: [f32; 2],
+}
+
+impl Stores {
+    /// `into` starts on a cache line.
+    #[inline(always)]
+    pub fn fill(&mut self, into: &mut [u8], from: &[u8]) {
+        if from.len() < SMALLEST_STREAMED || !cfg!(target_arch = "x86_64") {
+            copy(into, from);
+        } else {
+            self.fill_large(into, from);
+        }
+    }
+
+    #[inline(never)]
+    fn fill_large(&mut self, into: &mut [u8], from: &[u8]) {
+        self.copies = self.copies.wrapping_add(1);
+        let turn = self.copies % TRIAL_EVERY;
+        if turn > 1 {
+            return if self.streaming { stream(into, from) } else { copy(into, from) };
+        }
+        let began = Instant::now();
+        if turn == 1 { stream(into, from) } else { copy(into, from) }
+        std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
+        let cost = began.elapsed().as_nanos() as f32 * 1024.0 / from.len() as f32;
+        let usual = &mut self.costs[turn as usize];
+        *usual = if *usual == 0.0 { cost } else { 0.75 * *usual + 0.25 * cost.min(2.0 * *usual) };
+        self.streaming = self.costs[0] > 1.3 * self.costs[1];
+        if std::env::var_os("DBG").is_some() && self.copies % 8192 == 1 { eprintln!("{:?} {}", self.costs, from.len()); }
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+fn stream(into: &mut [u8], from: &[u8]) {
+    use std::arch::x86_64::{__m128i, _mm_sfence, _mm_stream_si128};
+    let (before, vectors, after) = bytemuck::pod_align_to_mut::<u8, [__m128i; 4]>(into);
+    let (start, rest) = from.split_at(before.len());
+    let (lines, end) = rest.as_chunks::<64>();
+    before.copy_from_slice(start);
+    after.copy_from_slice(end);
+    for (into, from) in vectors.iter_mut().zip(lines) {
+        for (into, vector) in into.iter_mut().zip(bytemuck::cast::<_, [__m128i; 4]>(*from)) {
+            // SAFETY: `into` is an aligned vector, and the fence below comes before any other use of it.
+            unsafe { _mm_stream_si128(into, vector) };
+        }
+    }
+    // SAFETY: every x86-64 has SSE.
+    unsafe { _mm_sfence() };
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+use copy as stream;
+
+/// Asks for a cache line ahead of writing to it.
+#[inline(always)]
+pub(crate) fn prefetch_for_writing(_line: *const u8) {
+    // SAFETY: a prefetch changes no state that a program can see, and no address makes it fault.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) _line, options(nostack, preserves_flags, readonly));
+    }
+}

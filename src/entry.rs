@@ -1,0 +1,132 @@
+//! What `#[main]` and `#[test]` expand to. The same program is launcher, agent and rank.
+
+use crate::background::Background;
+use crate::{Builder, Comm, Result, Universe, block_on};
+use mpi_core::Bootstrap;
+use mpi_launch::{Client, Job};
+use std::fmt::Debug;
+use std::io::Write;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::process::{ExitCode, exit};
+use std::sync::Arc;
+use std::time::Duration;
+
+const TEST_RANKS: usize = 2;
+const TEST_SECONDS: u64 = 60;
+/// The status of a Rust program that panics.
+const PANICKED: i32 = 101;
+/// A rank that fails because another did keeps quiet for this long, by when the launcher has
+/// usually ended it. Then only the real error is printed.
+const VICTIM_SILENCE: Duration = Duration::from_millis(300);
+
+/// The arguments of an attribute.
+#[derive(Default)]
+#[must_use]
+pub struct Settings {
+    ranks: Option<usize>,
+    timeout: Option<u64>,
+    transport: Option<&'static str>,
+}
+
+impl Settings {
+    /// How many ranks to launch.
+    pub fn ranks(self, ranks: usize) -> Self {
+        Self { ranks: Some(ranks), ..self }
+    }
+
+    /// A test's deadline.
+    pub fn timeout(self, seconds: u64) -> Self {
+        Self { timeout: Some(seconds), ..self }
+    }
+
+    /// A test's transport.
+    pub fn transport(self, name: &'static str) -> Self {
+        Self { transport: Some(name), ..self }
+    }
+}
+
+/// What a rank's function may return.
+pub trait Outcome {
+    /// The error to print, if it is one.
+    fn failure(self) -> Option<String>;
+}
+
+impl Outcome for () {
+    fn failure(self) -> Option<String> {
+        None
+    }
+}
+
+impl<E: Debug> Outcome for Result<(), E> {
+    fn failure(self) -> Option<String> {
+        self.err().map(|error| format!("{error:?}"))
+    }
+}
+
+/// The body of `#[main]`.
+pub fn main<F: Future<Output: Outcome>>(settings: Settings, rank: impl FnOnce(Comm) -> F) -> ExitCode {
+    if be_agent_or_rank(rank) {
+        return ExitCode::SUCCESS;
+    }
+    let mut job = own_job(settings.ranks);
+    job.arguments = std::env::args_os().skip(1).collect();
+    job.run().map_or_else(|failure| failure.report(), |()| ExitCode::SUCCESS)
+}
+
+/// The body of `#[test]`. `path` is the test's, with its crate.
+#[track_caller]
+pub fn test<F: Future<Output: Outcome>>(settings: Settings, path: &str, rank: impl FnOnce(Comm) -> F) {
+    if be_agent_or_rank(rank) {
+        exit(0);
+    }
+    let name = path.split_once("::").map_or(path, |(_, name)| name);
+    let mut job = own_job(settings.ranks.or(Some(TEST_RANKS)));
+    job.arguments = [name, "--exact", "--include-ignored", "--nocapture", "--quiet", "--test-threads=1"].map(Into::into).into();
+    job.transport = settings.transport.map(|name| name.parse().unwrap_or_else(|cause| panic!("{cause}")));
+    job.timeout = Some(Duration::from_secs(settings.timeout.unwrap_or(TEST_SECONDS)));
+    (job.in_test, job.tag_output) = (true, true);
+    if let Err(failure) = job.run() {
+        panic!("{failure}");
+    }
+}
+
+fn own_job(ranks: Option<usize>) -> Job {
+    Job::new(std::env::current_exe().unwrap_or_else(|cause| fail(&format!("cannot find this program: {cause}"))), ranks)
+}
+
+/// Returns true if this process was a rank and has succeeded, and false if it is to launch a job.
+fn be_agent_or_rank<F: Future<Output: Outcome>>(rank: impl FnOnce(Comm) -> F) -> bool {
+    mpi_launch::run_agent_if_asked();
+    Client::has_ticket() && be_rank(rank).unwrap_or_else(|error| fail(&error.to_string()))
+}
+
+fn be_rank<F: Future<Output: Outcome>>(rank: impl FnOnce(Comm) -> F) -> Result<bool> {
+    let background = Background::start()?;
+    let Some(client) = block_on(background.run(Client::check_in()))?.map(Arc::new) else { return Ok(false) };
+    let universe = block_on(Universe::join(background.into(), client.clone(), Builder::default().into_transports()))?;
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    if std::env::var_os("TOKIO_WORKER_THREADS").is_none() {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        runtime.worker_threads((cores / client.seat().ranks_on_host).max(2));
+    }
+    let runtime = runtime.enable_all().build()?;
+    match catch_unwind(AssertUnwindSafe(|| runtime.block_on(rank(universe.world())).failure())) {
+        Ok(None) => {}
+        Ok(Some(error)) => {
+            if client.has_lost_a_peer() {
+                std::thread::sleep(VICTIM_SILENCE);
+            }
+            fail(&format!("rank {}: {error}", client.seat().rank()));
+        }
+        Err(_) => exit(PANICKED),
+    }
+    // Tasks that are still running would see their operations fail.
+    drop(runtime);
+    block_on(universe.finalize())?;
+    Ok(true)
+}
+
+fn fail(error: &str) -> ! {
+    let _ = writeln!(std::io::stderr(), "Error: {error}");
+    exit(1)
+}

@@ -1,0 +1,159 @@
+//! Joining a job and leaving it.
+
+use crate::background::Background;
+use crate::in_process::InProcess;
+use crate::ticker::Ticker;
+use crate::transport::{MemoryTransport, ShmTransport, TcpTransport, Transport};
+use crate::{Comm, Error, ErrorKind, Result, block_on};
+use mpi_core::{Bootstrap, Node};
+use mpi_launch::{Client, TRANSPORT_VARIABLE, TransportChoice};
+use std::fmt;
+use std::sync::Arc;
+use tokio::task::JoinHandle;
+
+/// One rank's membership of a job, for a program that has its own `main`.
+///
+/// ```
+/// use async_mpi::{Universe, block_on, op};
+///
+/// let universe = block_on(Universe::init())?;
+/// let world = universe.world();
+/// assert_eq!(block_on(world.all_reduce(1, op::sum))?, world.size());
+/// block_on(universe.finalize())?;
+/// # async_mpi::Result::Ok(())
+/// ```
+///
+/// Dropping it without [`finalize`](Self::finalize) never waits. To the other ranks that is a
+/// failure, and messages that had not left yet are lost.
+pub struct Universe {
+    // In the order of dropping.
+    node: Node,
+    engine_task: EngineTask,
+    background: Arc<Background>,
+}
+
+/// The engine's share of the background thread, which holds its listeners.
+struct EngineTask(JoinHandle<()>);
+
+impl Drop for EngineTask {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+impl Universe {
+    /// Joins the job that this process was launched into, and finishes when all ranks have. With no
+    /// launcher, it is a world of one. A process can join a launched job only once.
+    pub async fn init() -> Result<Self> {
+        Self::builder().init().await
+    }
+
+    /// Starts to choose transports.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+
+    /// A whole job of `ranks` inside this process, in rank order, that talks through memory.
+    pub fn local(ranks: usize) -> Result<Vec<Self>> {
+        let transport = MemoryTransport::default();
+        Self::local_with(ranks, |_| Self::builder().transport(transport.clone()))
+    }
+
+    /// Like [`local`](Self::local), with the transports that `builder` gives for each rank.
+    pub fn local_with(ranks: usize, mut builder: impl FnMut(usize) -> Builder) -> Result<Vec<Self>> {
+        if ranks == 0 {
+            return Err(Error::new(ErrorKind::InvalidArgument, "a job needs at least one rank"));
+        }
+        let background = Arc::new(Background::start()?);
+        let joining = InProcess::job_of(ranks)?.into_iter().enumerate().map(|(rank, bootstrap)| {
+            let transports = builder(rank).into_transports();
+            Self::join(background.clone(), bootstrap, transports)
+        });
+        let joining = futures::stream::FuturesUnordered::from_iter(joining);
+        // On a thread of its own, since the caller may be inside `block_on` or a tokio task.
+        let joined = std::thread::scope(|scope| scope.spawn(|| block_on(futures::TryStreamExt::try_collect(joining))).join());
+        let mut universes: Vec<Self> = joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+        universes.sort_by_key(|universe| universe.world().rank());
+        Ok(universes)
+    }
+
+    pub(crate) async fn join(
+        background: Arc<Background>,
+        bootstrap: Arc<dyn Bootstrap>,
+        transports: Result<Vec<Box<dyn Transport>>>,
+    ) -> Result<Self> {
+        let transports = transports?;
+        let start = async move {
+            let (node, engine) = Node::start(bootstrap, transports, Ticker::default()).await?;
+            Ok((node, EngineTask(tokio::spawn(engine))))
+        };
+        let (node, engine_task) = background.run(start).await?;
+        Ok(Self { node, engine_task, background })
+    }
+
+    /// The communicator of all ranks.
+    pub fn world(&self) -> Comm {
+        self.node.world()
+    }
+
+    /// Delivers every message that this rank has sent, and leaves the job.
+    ///
+    /// It is no barrier: it waits for the other ranks' background threads, not for their code.
+    /// Operations that are still waiting then fail. Dropping this future is dropping the `Universe`.
+    pub async fn finalize(self) -> Result<()> {
+        let Self { node, mut engine_task, background } = self;
+        node.finalize().await?;
+        engine_task.0.abort();
+        let _ = (&mut engine_task.0).await;
+        if let Some(background) = Arc::into_inner(background) {
+            background.stop().await;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Universe {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Universe").field(&self.world()).finish()
+    }
+}
+
+/// A choice of transports for a [`Universe`].
+#[derive(Default)]
+#[must_use]
+pub struct Builder(Vec<Box<dyn Transport>>);
+
+impl Builder {
+    /// Adds a transport. A rank calls each peer on the first of its transports that reaches it.
+    ///
+    /// If none is added, a rank has shared memory and then TCP, or the one that
+    /// `ASYNC_MPI_TRANSPORT` names.
+    pub fn transport(mut self, transport: impl Transport) -> Self {
+        self.0.push(Box::new(transport));
+        self
+    }
+
+    /// Like [`Universe::init`], with these transports.
+    pub async fn init(self) -> Result<Universe> {
+        let background = Background::start()?;
+        let bootstrap: Arc<dyn Bootstrap> = match background.run(Client::check_in()).await? {
+            Some(client) => Arc::new(client),
+            None => InProcess::job_of(1)?.remove(0),
+        };
+        Universe::join(background.into(), bootstrap, self.into_transports()).await
+    }
+
+    pub(crate) fn into_transports(self) -> Result<Vec<Box<dyn Transport>>> {
+        if !self.0.is_empty() {
+            return Ok(self.0);
+        }
+        let named = std::env::var(TRANSPORT_VARIABLE).ok().filter(|name| !name.is_empty());
+        let choice = named.map_or(Ok(TransportChoice::Auto), |name| name.parse());
+        let builder = match choice.map_err(|cause| Error::new(ErrorKind::Launch, format!("{TRANSPORT_VARIABLE}: {cause}")))? {
+            TransportChoice::Auto => self.transport(ShmTransport::default()).transport(TcpTransport::default()),
+            TransportChoice::Shm => self.transport(ShmTransport::default()),
+            TransportChoice::Tcp => self.transport(TcpTransport::default()),
+        };
+        Ok(builder.0)
+    }
+}
