@@ -23,7 +23,9 @@ impl Background {
             std::thread::Builder::new().name("async-mpi".into()).spawn(move || {
                 crate::sys::ask_for_prompt_wake_ups();
                 match tokio::runtime::Builder::new_current_thread().enable_all().build() {
-                    Ok(runtime) if report.send(Ok(runtime.handle().clone())).is_ok() => drop(runtime.block_on(stop)),
+                    Ok(runtime) if report.send(Ok(runtime.handle().clone())).is_ok() => {
+                        drop(runtime.block_on(stop))
+                    }
                     Ok(_) => {}
                     Err(cause) => drop(report.send(Err(cause))),
                 }
@@ -31,7 +33,9 @@ impl Background {
             })?;
             io::Result::Ok(Self { runtime: started.recv().map_err(io::Error::other)??, keep_running, ended })
         };
-        start().map_err(|cause| Error::new(ErrorKind::Launch, format!("cannot start the background thread: {cause}")))
+        start().map_err(|cause| {
+            Error::new(ErrorKind::Launch, format!("cannot start the background thread: {cause}"))
+        })
     }
 
     /// Runs `work` on the thread, starting now. Any executor can await the result.

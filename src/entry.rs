@@ -81,7 +81,9 @@ pub fn test<F: Future<Output: Outcome>>(settings: Settings, path: &str, rank: im
     }
     let name = path.split_once("::").map_or(path, |(_, name)| name);
     let mut job = own_job(settings.ranks.or(Some(TEST_RANKS)));
-    job.arguments = [name, "--exact", "--include-ignored", "--nocapture", "--quiet", "--test-threads=1"].map(Into::into).into();
+    job.arguments = [name, "--exact", "--include-ignored", "--nocapture", "--quiet", "--test-threads=1"]
+        .map(Into::into)
+        .into();
     job.transport = settings.transport.map(|name| name.parse().unwrap_or_else(|cause| panic!("{cause}")));
     job.timeout = Some(Duration::from_secs(settings.timeout.unwrap_or(TEST_SECONDS)));
     (job.in_test, job.tag_output) = (true, true);
@@ -91,7 +93,10 @@ pub fn test<F: Future<Output: Outcome>>(settings: Settings, path: &str, rank: im
 }
 
 fn own_job(ranks: Option<usize>) -> Job {
-    Job::new(std::env::current_exe().unwrap_or_else(|cause| fail(&format!("cannot find this program: {cause}"))), ranks)
+    Job::new(
+        std::env::current_exe().unwrap_or_else(|cause| fail(&format!("cannot find this program: {cause}"))),
+        ranks,
+    )
 }
 
 /// Returns true if this process was a rank and has succeeded, and false if it is to launch a job.
@@ -103,7 +108,8 @@ fn be_agent_or_rank<F: Future<Output: Outcome>>(rank: impl FnOnce(Comm) -> F) ->
 fn be_rank<F: Future<Output: Outcome>>(rank: impl FnOnce(Comm) -> F) -> Result<bool> {
     let background = Background::start()?;
     let Some(client) = block_on(background.run(Client::check_in()))?.map(Arc::new) else { return Ok(false) };
-    let universe = block_on(Universe::join(background.into(), client.clone(), Builder::default().into_transports()))?;
+    let universe =
+        block_on(Universe::join(background.into(), client.clone(), Builder::default().into_transports()))?;
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     if std::env::var_os("TOKIO_WORKER_THREADS").is_none() {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);

@@ -55,7 +55,8 @@ impl Bootstrap for InProcess {
             }
         }
         let mut cards = self.job.cards.subscribe();
-        let cards = cards.wait_for(Option::is_some).await.map_err(|cause| Error::new(ErrorKind::Launch, cause))?;
+        let cards =
+            cards.wait_for(Option::is_some).await.map_err(|cause| Error::new(ErrorKind::Launch, cause))?;
         Ok(cards.clone().expect("it was waited for"))
     }
 
@@ -68,7 +69,11 @@ impl Bootstrap for InProcess {
     }
 
     async fn has_finished(&self, rank: usize) -> bool {
-        self.job.finished[rank].subscribe().wait_for(Option::is_some).await.is_ok_and(|fate| *fate == Some(true))
+        self.job.finished[rank]
+            .subscribe()
+            .wait_for(Option::is_some)
+            .await
+            .is_ok_and(|fate| *fate == Some(true))
     }
 
     fn report_loss(&self, _: usize) {}

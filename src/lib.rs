@@ -34,7 +34,9 @@ mod universe;
 
 pub use bytemuck::Pod;
 pub use bytes::Bytes;
-pub use mpi_core::{Any, Buffer, Comm, Endpoint, Error, ErrorKind, MaybeRank, Request, Result, Source, Status, Tag};
+pub use mpi_core::{
+    Any, Buffer, Comm, Endpoint, Error, ErrorKind, MaybeRank, Request, Result, Source, Status, Tag,
+};
 pub use mpi_core::{futures as future, op};
 pub use mpi_macros::{main, test};
 pub use universe::{Builder, Universe};

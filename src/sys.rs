@@ -30,9 +30,14 @@ pub(crate) struct FineTimer(pipe::Receiver);
 
 impl FineTimer {
     pub fn start(period: Duration) -> io::Result<Self> {
-        let timer = timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK)?;
+        let timer =
+            timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK)?;
         let period = Timespec::try_from(period).map_err(io::Error::other)?;
-        timerfd_settime(&timer, TimerfdTimerFlags::empty(), &Itimerspec { it_interval: period, it_value: period })?;
+        timerfd_settime(
+            &timer,
+            TimerfdTimerFlags::empty(),
+            &Itimerspec { it_interval: period, it_value: period },
+        )?;
         pipe::Receiver::from_owned_fd_unchecked(timer).map(Self)
     }
 

@@ -71,7 +71,9 @@ impl Universe {
         });
         let joining = futures::stream::FuturesUnordered::from_iter(joining);
         // On a thread of its own, since the caller may be inside `block_on` or a tokio task.
-        let joined = std::thread::scope(|scope| scope.spawn(|| block_on(futures::TryStreamExt::try_collect(joining))).join());
+        let joined = std::thread::scope(|scope| {
+            scope.spawn(|| block_on(futures::TryStreamExt::try_collect(joining))).join()
+        });
         let mut universes: Vec<Self> = joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
         universes.sort_by_key(|universe| universe.world().rank());
         Ok(universes)
@@ -149,8 +151,12 @@ impl Builder {
         }
         let named = std::env::var(TRANSPORT_VARIABLE).ok().filter(|name| !name.is_empty());
         let choice = named.map_or(Ok(TransportChoice::Auto), |name| name.parse());
-        let builder = match choice.map_err(|cause| Error::new(ErrorKind::Launch, format!("{TRANSPORT_VARIABLE}: {cause}")))? {
-            TransportChoice::Auto => self.transport(ShmTransport::default()).transport(TcpTransport::default()),
+        let builder = match choice
+            .map_err(|cause| Error::new(ErrorKind::Launch, format!("{TRANSPORT_VARIABLE}: {cause}")))?
+        {
+            TransportChoice::Auto => {
+                self.transport(ShmTransport::default()).transport(TcpTransport::default())
+            }
             TransportChoice::Shm => self.transport(ShmTransport::default()),
             TransportChoice::Tcp => self.transport(TcpTransport::default()),
         };

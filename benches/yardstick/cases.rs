@@ -34,7 +34,15 @@ impl Bench {
         let (rank, ranks) = (world.rank(), world.size());
         let bytes = size * if name == "stream" { WINDOW } else { ranks } + 64;
         let (next, previous) = ((rank + 1) % ranks, (rank + ranks - 1) % ranks);
-        let bench = Self { world: world.clone(), rank, next, previous, size, outgoing: vec![0; bytes], incoming: vec![0; bytes] };
+        let bench = Self {
+            world: world.clone(),
+            rank,
+            next,
+            previous,
+            size,
+            outgoing: vec![0; bytes],
+            incoming: vec![0; bytes],
+        };
         match (name, style) {
             ("pingpong", Style::Buffers) => nanoseconds::<PingPong<Buffers>>(bench).await,
             ("pingpong", Style::Values) => nanoseconds::<PingPong<Values>>(bench).await,
@@ -76,14 +84,23 @@ fn produce(buffer: &mut [u8], round: usize) -> &[u8] {
 
 #[inline]
 fn consume(buffer: &[u8], round: usize) -> Result<()> {
-    ensure!(buffer.iter().step_by(64).fold(0, |differs, byte| differs | byte ^ round as u8) == 0, "a wrong result");
+    ensure!(
+        buffer.iter().step_by(64).fold(0, |differs, byte| differs | byte ^ round as u8) == 0,
+        "a wrong result"
+    );
     Ok(())
 }
 
 /// A way to move the `at`th message of a round.
 trait Carrier {
-    fn send(bench: &mut Bench, to: usize, at: usize, round: usize) -> impl Future<Output = Result<()>> + Send;
-    fn receive(bench: &mut Bench, from: usize, at: usize, round: usize) -> impl Future<Output = Result<()>> + Send;
+    fn send(bench: &mut Bench, to: usize, at: usize, round: usize)
+    -> impl Future<Output = Result<()>> + Send;
+    fn receive(
+        bench: &mut Bench,
+        from: usize,
+        at: usize,
+        round: usize,
+    ) -> impl Future<Output = Result<()>> + Send;
 }
 
 struct Slices;
@@ -190,9 +207,13 @@ impl Case for JoinedStream {
         let world = &bench.world;
         if bench.rank == 0 {
             let messages = bench.outgoing.chunks_mut(bench.size).take(WINDOW).enumerate();
-            try_join_all(messages.map(|(at, message)| world.send_slice(1, 2, produce(message, round + at)))).await?;
+            try_join_all(messages.map(|(at, message)| world.send_slice(1, 2, produce(message, round + at))))
+                .await?;
         } else if bench.rank == 1 {
-            try_join_all(bench.incoming.chunks_mut(bench.size).take(WINDOW).map(|into| world.recv_into(0, 2, into))).await?;
+            try_join_all(
+                bench.incoming.chunks_mut(bench.size).take(WINDOW).map(|into| world.recv_into(0, 2, into)),
+            )
+            .await?;
             bench.consume_window(round)?;
         }
         bench.acknowledge().await
@@ -207,7 +228,8 @@ impl Case for StreamOfRequests {
     async fn round(bench: &mut Bench, round: usize) -> Result<()> {
         let world = &bench.world;
         if bench.rank == 0 {
-            let sends: Vec<_> = (0..WINDOW).map(|at| world.isend_vec(1, 2, produce_vec(bench.size, round + at))).collect();
+            let sends: Vec<_> =
+                (0..WINDOW).map(|at| world.isend_vec(1, 2, produce_vec(bench.size, round + at))).collect();
             for send in sends {
                 send.await?;
             }
@@ -239,7 +261,10 @@ impl Case for JoinedShift {
         let outgoing = produce(&mut bench.outgoing[..bench.size], round + bench.rank);
         let incoming = &mut bench.incoming[..bench.size];
         let world = &bench.world;
-        tokio::try_join!(world.recv_into(bench.previous, 4, incoming), world.send_slice(bench.next, 4, outgoing))?;
+        tokio::try_join!(
+            world.recv_into(bench.previous, 4, incoming),
+            world.send_slice(bench.next, 4, outgoing)
+        )?;
         consume(incoming, round + bench.previous)
     }
 }

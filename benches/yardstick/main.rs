@@ -34,7 +34,8 @@ async fn main(world: Comm) -> Result<()> {
             "--current-thread" => host = Host::CurrentThread,
             flag if flag.starts_with('-') => bail!("there is no option {flag}"),
             case => {
-                let (name, size) = case.split_once(':').with_context(|| format!("{case} is not CASE:SIZE"))?;
+                let (name, size) =
+                    case.split_once(':').with_context(|| format!("{case} is not CASE:SIZE"))?;
                 cases.push((name.to_owned(), size.parse().with_context(|| format!("{case} has no size"))?));
             }
         }
@@ -53,7 +54,8 @@ async fn main(world: Comm) -> Result<()> {
         Host::Main => all.await,
         Host::SpawnedTask => tokio::spawn(all).await?,
         Host::CurrentThread => {
-            let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(all);
+            let runtime =
+                || tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(all);
             tokio::task::spawn_blocking(runtime).await?
         }
     }

@@ -85,7 +85,10 @@ fn element(mut name: &str) -> &str {
         name = if let Some(inner) = name.strip_prefix("&mut ").or(name.strip_prefix('&')) {
             inner
         } else if let Some(inner) = name.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
-            inner.rsplit_once("; ").filter(|(_, len)| len.parse::<usize>().is_ok()).map_or(inner, |(of, _)| of)
+            inner
+                .rsplit_once("; ")
+                .filter(|(_, len)| len.parse::<usize>().is_ok())
+                .map_or(inner, |(of, _)| of)
         } else if let Some(inner) = WRAPPERS.iter().find_map(|w| name.strip_prefix(w)?.strip_suffix('>')) {
             inner
         } else {

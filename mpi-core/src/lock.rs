@@ -38,11 +38,7 @@ impl<T> Lock<T> {
         }
         let _unlock = Unlock(&self.held);
         // SAFETY: this thread changed `held` to true, and the reference ends before `_unlock` does.
-        let run = |value: *mut T| work(unsafe { &mut *value });
-        #[cfg(mpi_loom)]
-        return self.value.with_mut(run);
-        #[cfg(not(mpi_loom))]
-        run(self.value.get())
+        unsafe { self.value.reach(work) }
     }
 
     /// Whether another thread is waiting for the lock.
@@ -70,6 +66,26 @@ impl<T> Lock<T> {
             tries = tries.saturating_add(1);
         }
         self.contenders.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+trait Reach<T> {
+    /// # Safety
+    /// Nothing else may use the value meanwhile.
+    unsafe fn reach<R>(&self, work: impl FnOnce(&mut T) -> R) -> R;
+}
+
+impl<T> Reach<T> for UnsafeCell<T> {
+    #[inline(always)]
+    unsafe fn reach<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
+        #[cfg(mpi_loom)]
+        let access = self.get_mut();
+        #[cfg(mpi_loom)]
+        let value = access.with(|value| value);
+        #[cfg(not(mpi_loom))]
+        let value = self.get();
+        // SAFETY: the caller's promise.
+        work(unsafe { &mut *value })
     }
 }
 

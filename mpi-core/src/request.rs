@@ -2,7 +2,7 @@
 
 use crate::codec::Encoding;
 use crate::comm::Channel;
-use crate::engine::{Operation, PeerId, Receipt, Spin, State, Task, Wait, WaiterId};
+use crate::engine::{Operation, PeerId, Receipt, State, Task, Wait, WaiterId};
 use crate::{Endpoint, Result};
 use std::fmt;
 use std::pin::Pin;
@@ -58,7 +58,11 @@ impl<T> Drop for Outcome<T> {
 
 enum Progress<T> {
     Finished(Option<Outcome<T>>),
-    Running { task: Arc<Task<Outcome<T>>>, channel: Arc<Channel>, wait: Option<Wait<Arc<Channel>, Completion<T>>> },
+    Running {
+        task: Arc<Task<Outcome<T>>>,
+        channel: Arc<Channel>,
+        wait: Option<Wait<Arc<Channel>, Completion<T>>>,
+    },
 }
 
 impl<T> Unpin for Request<T> {}
@@ -71,7 +75,10 @@ impl<T: Send + 'static> Request<T> {
 
     /// Allocates nothing if the first poll finishes.
     #[inline]
-    pub(crate) fn try_inline(on: &Endpoint, mut future: impl Future<Output = Outcome<T>> + Send + Unpin + 'static) -> Self {
+    pub(crate) fn try_inline(
+        on: &Endpoint,
+        mut future: impl Future<Output = Outcome<T>> + Send + Unpin + 'static,
+    ) -> Self {
         match Task::<()>::within(|| Pin::new(&mut future).poll(&mut Context::from_waker(Waker::noop()))) {
             Poll::Ready(outcome) => Self(Progress::Finished(Some(outcome))),
             Poll::Pending => Self::start(on, future),
@@ -95,10 +102,13 @@ impl<T> Future for Request<T> {
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T>> {
         let progress = &mut self.get_mut().0;
         let mut outcome = match progress {
-            Progress::Finished(outcome) => outcome.take().expect("a request was polled after it had finished"),
+            Progress::Finished(outcome) => {
+                outcome.take().expect("a request was polled after it had finished")
+            }
             Progress::Running { task, channel, wait } => {
                 if !task.is_done() {
-                    let driving = wait.get_or_insert_with(|| Wait::new(channel.clone(), Completion(task.clone())));
+                    let driving =
+                        wait.get_or_insert_with(|| Wait::new(channel.clone(), Completion(task.clone())));
                     if Pin::new(driving).poll(cx).is_ready() {
                         *wait = None;
                     }
@@ -129,14 +139,8 @@ impl<T> fmt::Debug for Request<T> {
 struct Completion<T>(Arc<Task<Outcome<T>>>);
 
 impl<T> Operation for Completion<T> {
-    type Output = ();
-
     fn outlives_finalize(&self, _: &State) -> bool {
         true
-    }
-
-    fn at_once(&mut self, _: &Channel, _: &mut State, _: Spin<'_>) -> Option<Result<()>> {
-        None
     }
 
     fn begin(&mut self, _: &Channel, _: &mut State, _: WaiterId) -> Result<Option<PeerId>> {

@@ -9,8 +9,8 @@ use mpi_core::{Bootstrap, Error, ErrorKind, Result};
 use rustix::process::{Signal, kill_current_process_group};
 use std::collections::HashMap;
 use std::io::{self, Write};
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use tokio::io::{AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
@@ -44,17 +44,28 @@ impl Client {
     /// From then on the process dies with its agent, for as long as the current tokio runtime runs.
     pub async fn check_in() -> Result<Option<Self>> {
         let Ok(ticket) = std::env::var(TICKET_VARIABLE) else { return Ok(None) };
-        Self::redeem(&ticket).await.map_err(|cause| Error::new(ErrorKind::Launch, format!("cannot join the job: {cause}")))
+        Self::redeem(&ticket)
+            .await
+            .map_err(|cause| Error::new(ErrorKind::Launch, format!("cannot join the job: {cause}")))
     }
 
     async fn redeem(ticket: &str) -> io::Result<Option<Self>> {
-        let (door, token) = ticket.split_once(':').ok_or_else(|| io::Error::other(format!("{TICKET_VARIABLE} is damaged")))?;
-        let gone = |cause| io::Error::other(format!("the agent that {TICKET_VARIABLE} names does not answer: {cause}"));
+        let (door, token) = ticket
+            .split_once(':')
+            .ok_or_else(|| io::Error::other(format!("{TICKET_VARIABLE} is damaged")))?;
+        let gone = |cause| {
+            io::Error::other(format!("the agent that {TICKET_VARIABLE} names does not answer: {cause}"))
+        };
         let urgent = crate::agent::call(door).map_err(gone)?;
         urgent.set_nonblocking(true)?;
         let (reader, mut writer) = UnixStream::from_std(urgent.try_clone()?)?.into_split();
         let mut reader = BufReader::new(reader);
-        writer.write_all(&wire::encode(&CheckIn { token: token.into(), version: env!("CARGO_PKG_VERSION").into() })).await?;
+        writer
+            .write_all(&wire::encode(&CheckIn {
+                token: token.into(),
+                version: env!("CARGO_PKG_VERSION").into(),
+            }))
+            .await?;
         let seat = match wire::read(&mut reader).await.map_err(gone)? {
             Admission::Admitted { credentials, size, cores } => Seat::on_one_host(credentials, size, cores),
             Admission::NotARank => return Ok(None),
@@ -107,7 +118,9 @@ impl Bootstrap for Client {
 
     async fn exchange(&self, card: Bytes) -> Result<Arc<[Bytes]>> {
         self.say(&FromRank::Card(card)).await;
-        self.hear(|news| news.cards.clone()).await.ok_or_else(|| Error::new(ErrorKind::Launch, "the launcher has gone"))
+        self.hear(|news| news.cards.clone())
+            .await
+            .ok_or_else(|| Error::new(ErrorKind::Launch, "the launcher has gone"))
     }
 
     async fn finish(&self) {

@@ -35,7 +35,9 @@ impl FromStr for TransportChoice {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let known = [Self::Auto, Self::Shm, Self::Tcp].into_iter().find(|it| text.trim().eq_ignore_ascii_case(it.name()));
+        let known = [Self::Auto, Self::Shm, Self::Tcp]
+            .into_iter()
+            .find(|it| text.trim().eq_ignore_ascii_case(it.name()));
         known.ok_or_else(|| format!("there is no transport {text:?}; choose auto, shm or tcp"))
     }
 }

@@ -69,7 +69,11 @@ pub(crate) struct CheckIn {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Admission {
-    Admitted { credentials: Credentials, size: usize, cores: usize },
+    Admitted {
+        credentials: Credentials,
+        size: usize,
+        cores: usize,
+    },
     /// The ticket's rank is running, so the caller is a program that it has started.
     NotARank,
     Refused(String),

@@ -31,21 +31,31 @@ pub fn main(settings: TokenStream, function: TokenStream) -> TokenStream {
 /// `transport = "auto"`, `"shm"` or `"tcp"`. The test passes if every rank does.
 #[proc_macro_attribute]
 pub fn test(settings: TokenStream, function: TokenStream) -> TokenStream {
-    expand(settings, function, &["ranks", "timeout", "transport"], |settings, ItemFn { attrs, vis, sig, block, .. }| {
-        let name = &sig.ident;
-        quote! {
-            #[::core::prelude::v1::test]
-            #(#attrs)*
-            #vis fn #name() {
-                #sig #block
-                let path = ::core::concat!(::core::module_path!(), "::", ::core::stringify!(#name));
-                ::async_mpi::entry::test(#settings, path, #name)
+    expand(
+        settings,
+        function,
+        &["ranks", "timeout", "transport"],
+        |settings, ItemFn { attrs, vis, sig, block, .. }| {
+            let name = &sig.ident;
+            quote! {
+                #[::core::prelude::v1::test]
+                #(#attrs)*
+                #vis fn #name() {
+                    #sig #block
+                    let path = ::core::concat!(::core::module_path!(), "::", ::core::stringify!(#name));
+                    ::async_mpi::entry::test(#settings, path, #name)
+                }
             }
-        }
-    })
+        },
+    )
 }
 
-fn expand(settings: TokenStream, function: TokenStream, known: &[&str], wrap: impl Fn(Tokens, ItemFn) -> Tokens) -> TokenStream {
+fn expand(
+    settings: TokenStream,
+    function: TokenStream,
+    known: &[&str],
+    wrap: impl Fn(Tokens, ItemFn) -> Tokens,
+) -> TokenStream {
     let expanded = parse_settings(settings, known).and_then(|settings| {
         let function: ItemFn = syn::parse(function)?;
         if function.sig.asyncness.is_none() || function.sig.inputs.len() != 1 {

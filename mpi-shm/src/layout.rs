@@ -8,7 +8,7 @@
 use crate::mapping::Mapping;
 use crate::ring::{Contents, Control, LINE_BYTES, Shape, Storage};
 use crate::stores::prefetch_for_writing;
-use mpi_core::sync::atomic::AtomicU32;
+use mpi_core::sync::atomic::AtomicU64;
 use std::io;
 use std::sync::Arc;
 
@@ -17,10 +17,8 @@ const SMALLEST_DATA_BYTES: usize = 64 << 10;
 const LARGEST_DATA_BYTES: usize = 1 << 20;
 /// What a rank's outgoing data rings take if it sends much to every rank on its host.
 const DATA_BYTES_PER_RANK: usize = 4 << 20;
-/// How far ahead the writer claims cells, so that its fence does not wait for their lines.
-const CELLS_AHEAD: u32 = 4;
 
-const _: () = assert!(size_of::<Contents>() + 4 == LINE_BYTES as usize);
+const _: () = assert!(size_of::<Contents>() + 8 == LINE_BYTES as usize);
 
 impl Shape {
     pub fn for_host_of(ranks: usize) -> Self {
@@ -96,7 +94,7 @@ impl Storage for Mapped {
     }
 
     #[inline(always)]
-    fn stamp(&self, cell: u32) -> &AtomicU32 {
+    fn stamp(&self, cell: u32) -> &AtomicU64 {
         // SAFETY: `cell` stays within the cells, whose first word is only ever used atomically.
         unsafe { &*self.cell(cell).cast() }
     }
@@ -108,7 +106,7 @@ impl Storage for Mapped {
 
     #[inline(always)]
     fn contents_mut(&self, cell: u32) -> *mut Contents {
-        self.cell(cell).wrapping_add(4).cast()
+        self.cell(cell).wrapping_add(8).cast()
     }
 
     #[inline(always)]
@@ -122,7 +120,12 @@ impl Storage for Mapped {
     }
 
     #[inline(always)]
-    fn prepare(&self, cell: u32) {
-        prefetch_for_writing(self.cell(cell.wrapping_add(CELLS_AHEAD)));
+    fn prepare_cell(&self, cell: u32) {
+        prefetch_for_writing(self.cell(cell));
+    }
+
+    #[inline(always)]
+    fn prepare_data(&self, byte: u32) {
+        prefetch_for_writing(self.data(byte & (self.shape.data_bytes - 1), 1));
     }
 }

@@ -6,6 +6,7 @@
 #![allow(unsafe_code)]
 
 mod heap;
+mod holdoff;
 mod layout;
 mod link;
 mod mapping;

@@ -1,6 +1,7 @@
 //! A link: two rings, and a socket for all that is not hot.
 
 use crate::heap::{SharedBlock, SharedHeap};
+use crate::holdoff::Holdoff;
 use crate::layout::Mapped;
 use crate::mapping::Mapping;
 use crate::ring::{INLINE_BYTES, Reader, Shape, Storage, Writer};
@@ -22,6 +23,7 @@ pub(crate) struct ShmLink {
     writer: Writer<Mapped>,
     reader: Reader<Mapped>,
     stores: Stores,
+    holdoff: Holdoff,
     /// How much of the outgoing data ring has memory; `u32::MAX` once all has.
     committed: u32,
     /// Why the link is over, once the frames that are there have been read.
@@ -35,13 +37,13 @@ pub(crate) struct ShmLink {
 impl ShmLink {
     /// # Safety
     /// The mapping must be new, and each `side` of it must be taken only once.
-    pub unsafe fn new(mapping: Mapping, side: usize, socket: UnixStream, heap: SharedHeap) -> io::Result<Self> {
+    pub unsafe fn new(mapping: Mapping, side: usize, socket: UnixStream, heap: SharedHeap, crowded: bool) -> io::Result<Self> {
         let (shape, mapping) = (Shape::of_mapping(&mapping)?, Arc::new(mapping));
         mapping.commit(0, shape.data_at(0))?;
         let ring = |side| Mapped::new(mapping.clone(), shape, side);
         // SAFETY: the other side writes the ring that this one reads, and reads the one that it writes.
         let (writer, reader) = unsafe { (Writer::new(ring(side)), Reader::new(ring(1 - side))) };
-        Ok(Self { writer, reader, stores: Stores::default(), committed: 0, broken: None, socket, heap, segments: Vec::new() })
+        Ok(Self { writer, reader, stores: Stores::default(), holdoff: Holdoff::new(crowded), committed: 0, broken: None, socket, heap, segments: Vec::new() })
     }
 
     #[cold]
@@ -107,6 +109,7 @@ impl Link for ShmLink {
         let Some(asleep) = self.writer.push(header, payload, |into, from| self.stores.fill(into, from)) else {
             return Sent::Full;
         };
+        self.holdoff.note_send();
         if asleep {
             socket::ring(&self.socket);
         }
@@ -118,13 +121,13 @@ impl Link for ShmLink {
     }
 
     fn peek(&mut self) -> io::Result<Option<Frame<'_>>> {
-        if self.reader.has_frame() {
-            self.reader.peek()
-        } else if self.broken.is_some() || self.reader.is_closed() {
-            self.peek_after_the_end()
-        } else {
-            Ok(None)
+        if self.holdoff.is_due() {
+            self.holdoff.first_look(|| {
+                self.writer.claim_next();
+                self.reader.has_frame()
+            });
         }
+        if self.broken.is_some() || self.reader.is_closed() { self.peek_after_the_end() } else { self.reader.peek() }
     }
 
     fn release(&mut self) {

@@ -12,13 +12,15 @@ use std::io;
 
 pub(crate) const INLINE_BYTES: usize = 24;
 pub(crate) const LINE_BYTES: u32 = 64;
+/// How far ahead the writer claims cache lines, so that its fence does not wait for them.
+const FRAMES_AHEAD: u32 = 2;
+const LONGEST_CLAIMED: u32 = 2048;
 
 /// A cell but its stamp.
 #[derive(Clone, Copy, Default)]
-#[repr(C, packed(4))]
+#[repr(C)]
 pub(crate) struct Contents {
-    pub len: u32,
-    pub header: [u64; 4],
+    pub header: Header,
     pub inline: [u8; INLINE_BYTES],
 }
 
@@ -70,14 +72,16 @@ impl Shape {
 pub(crate) trait Storage {
     fn shape(&self) -> Shape;
     fn control(&self) -> &Control;
-    fn stamp(&self, cell: u32) -> &AtomicU32;
+    /// The count of frames up to this one, and above it the payload's length.
+    fn stamp(&self, cell: u32) -> &AtomicU64;
     fn contents(&self, cell: u32) -> *const Contents;
     fn contents_mut(&self, cell: u32) -> *mut Contents;
     fn data(&self, offset: u32, len: u32) -> *const u8;
     fn data_mut(&self, offset: u32, len: u32) -> *mut u8;
 
-    /// Hints that the writer is about to use this cell.
-    fn prepare(&self, _cell: u32) {}
+    /// Hints that the writer is about to use this cell, or this byte's line. Both counts wrap.
+    fn prepare_cell(&self, _cell: u32) {}
+    fn prepare_data(&self, _byte: u32) {}
 }
 
 /// Counts of cells and data bytes, which wrap.
@@ -99,13 +103,14 @@ pub(crate) struct Writer<S> {
     written: Position,
     /// The reader's position when last looked at.
     released: Position,
+    last_len: u32,
 }
 
 impl<S: Storage> Writer<S> {
     /// # Safety
     /// There must be no other writer of this storage, and it must be new.
     pub unsafe fn new(storage: S) -> Self {
-        Self { storage, written: Position::default(), released: Position::default() }
+        Self { storage, written: Position::default(), released: Position::default(), last_len: 0 }
     }
 
     /// Returns `None` if there is no room, and otherwise whether to ring the reader's doorbell.
@@ -126,13 +131,17 @@ impl<S: Storage> Writer<S> {
         }
         // SAFETY: likewise for the cell, whose contents the reader leaves alone until it sees the stamp.
         let contents = unsafe { &mut *self.storage.contents_mut(cell) };
-        (contents.len, contents.header) = (len, header.0);
+        for (into, word) in contents.header.0.iter_mut().zip(&header.0) {
+            // SAFETY: it is a reference. Wider loads would stall on the stores that have just made the header.
+            *into = unsafe { std::ptr::read_volatile(word) };
+        }
         if let Some(inline) = contents.inline.get_mut(..payload.len()) {
             copy(inline, payload);
         }
-        self.storage.stamp(cell).store(next.cell, Ordering::Release); // [publish]
+        self.storage.stamp(cell).store(u64::from(len) << 32 | u64::from(next.cell), Ordering::Release); // [publish]
         self.written = next;
-        self.storage.prepare(next.cell);
+        self.last_len = len;
+        self.claim(FRAMES_AHEAD);
         Some(self.storage.control().reader.needs_ringing())
     }
 
@@ -147,6 +156,23 @@ impl<S: Storage> Writer<S> {
             let word = self.storage.control().released.0.load(Ordering::Acquire); // [reuse]
             self.released = Position { cell: word as u32, byte: (word >> 32) as u32 };
             within(self.released)
+        }
+    }
+
+    /// Gets the next frame's lines, which the reader's processor may have prefetched.
+    #[inline(always)]
+    pub fn claim_next(&self) {
+        self.claim(0);
+    }
+
+    /// Gets the lines of a later frame, supposing that frames stay as long as the last.
+    #[inline(always)]
+    fn claim(&self, frames_ahead: u32) {
+        self.storage.prepare_cell(self.written.cell.wrapping_add(frames_ahead));
+        if (INLINE_BYTES as u32 + 1..=LONGEST_CLAIMED).contains(&self.last_len) {
+            let span = self.last_len.next_multiple_of(LINE_BYTES);
+            let start = self.written.byte.wrapping_add(frames_ahead * span);
+            (0..span / LINE_BYTES).for_each(|line| self.storage.prepare_data(start.wrapping_add(line * LINE_BYTES)));
         }
     }
 
@@ -194,8 +220,14 @@ impl<S: Storage> Reader<S> {
 
     #[inline(always)]
     pub fn has_frame(&self) -> bool {
+        self.next_len().is_some()
+    }
+
+    #[inline(always)]
+    fn next_len(&self) -> Option<u32> {
         let cell = self.read.cell & (self.storage.shape().cells - 1);
-        self.storage.stamp(cell).load(Ordering::Acquire) == self.read.cell.wrapping_add(1) // [publish]
+        let stamp = self.storage.stamp(cell).load(Ordering::Acquire); // [publish]
+        (stamp as u32 == self.read.cell.wrapping_add(1)).then_some((stamp >> 32) as u32)
     }
 
     /// Whether the writer has closed. Its last frames are visible afterwards.
@@ -206,14 +238,11 @@ impl<S: Storage> Reader<S> {
 
     #[inline(always)]
     pub fn peek(&mut self) -> io::Result<Option<Frame<'_>>> {
-        if !self.has_frame() {
-            return Ok(None);
-        }
+        let Some(len) = self.next_len() else { return Ok(None) };
         let shape = self.storage.shape();
         // SAFETY: the stamp says that the writer has finished with the cell. It does not come back
         // before `release`, which ends this borrow.
         let contents = unsafe { &*self.storage.contents(self.read.cell & (shape.cells - 1)) };
-        let len = contents.len;
         if len > shape.max_payload() {
             return Err(io::Error::new(io::ErrorKind::InvalidData, "a frame longer than its ring allows"));
         }
@@ -223,7 +252,7 @@ impl<S: Storage> Reader<S> {
             // SAFETY: the same holds for the frame's bytes, which `place` keeps inside the ring.
             unsafe { std::slice::from_raw_parts(self.storage.data(offset, len), len as usize) }
         });
-        Ok(Some(Frame { header: Header(contents.header), payload, missing: 0 }))
+        Ok(Some(Frame { header: &contents.header, payload, missing: 0 }))
     }
 
     /// Returns whether to ring the writer's doorbell.

@@ -12,6 +12,9 @@ use std::time::Instant;
 const SMALLEST_STREAMED: usize = 2048;
 /// Every so many copies, one is timed in each way.
 const TRIAL_EVERY: u32 = 64;
+/// Streaming has to win by this factor, since the reader then fetches from memory. Plain stores were
+/// measured at 0.5 times its cost between near cores, and at 1.8 to 3 times between far ones.
+const BIAS: f32 = 1.3;
 
 #[derive(Default)]
 pub(crate) struct Stores {
@@ -45,8 +48,7 @@ impl Stores {
         let cost = began.elapsed().as_nanos() as f32 * 1024.0 / from.len() as f32;
         let usual = &mut self.costs[turn as usize];
         *usual = if *usual == 0.0 { cost } else { 0.75 * *usual + 0.25 * cost.min(2.0 * *usual) };
-        self.streaming = self.costs[0] > 1.3 * self.costs[1];
-        if std::env::var_os("DBG").is_some() && self.copies % 8192 == 1 { eprintln!("{:?} {}", self.costs, from.len()); }
+        self.streaming = self.costs[0] > BIAS * self.costs[1];
     }
 }
 

@@ -83,20 +83,20 @@ impl Transport for ShmTransport {
         let (mapping, file) = Mapping::create(Shape::for_host_of(here.seat.ranks_on_host).mapping_bytes())?;
         socket.async_io(Interest::WRITABLE, || socket::send_file(&socket, &file)).await?;
         // SAFETY: the mapping is new, and the listener takes the other side.
-        Ok(Box::new(unsafe { ShmLink::new(mapping, 0, socket, here.heap.clone()) }?))
+        Ok(Box::new(unsafe { ShmLink::new(mapping, 0, socket, here.heap.clone(), here.seat.crowded) }?))
     }
 
     async fn accept(&self) -> io::Result<Greeting> {
         let here = self.listening()?;
         let (mut socket, _) = here.listener.accept().await?;
-        let (credentials, heap) = (here.seat.credentials.clone(), here.heap.clone());
+        let (seat, heap) = (here.seat.clone(), here.heap.clone());
         Ok(Box::pin(async move {
             check_user(&socket)?;
-            let caller = credentials.answer(&mut socket).await?;
+            let caller = seat.credentials.answer(&mut socket).await?;
             let file = socket.async_io(Interest::READABLE, || socket::receive(&socket)).await?;
             let mapping = Mapping::open(&file.ok_or(io::ErrorKind::InvalidData)?)?;
             // SAFETY: a rank of this job has made the mapping for this link, and takes the other side.
-            let link = unsafe { ShmLink::new(mapping, 1, socket, heap) }?;
+            let link = unsafe { ShmLink::new(mapping, 1, socket, heap, seat.crowded) }?;
             Ok((caller, Box::new(link) as Box<dyn Link>))
         }))
     }

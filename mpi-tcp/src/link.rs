@@ -26,7 +26,13 @@ pub(crate) struct TcpLink {
 impl TcpLink {
     pub fn new(socket: tokio::net::TcpStream) -> io::Result<Self> {
         let socket = Arc::new(socket.into_std()?);
-        Ok(Self { watch: None, socket, reader: Reader::new(), writer: Writer::default(), runtime: Handle::current() })
+        Ok(Self {
+            watch: None,
+            socket,
+            reader: Reader::new(),
+            writer: Writer::default(),
+            runtime: Handle::current(),
+        })
     }
 }
 

@@ -18,20 +18,29 @@ pub(crate) struct Reader {
     end: usize,
     /// Where the frame last shown ends.
     shown_end: usize,
+    shown_header: Header,
     /// The last read got all it asked for, so more is likely to be there.
     flowing: bool,
 }
 
 impl Reader {
     pub fn new() -> Self {
-        Self { staging: vec![0; STAGING_BYTES].into(), start: 0, end: 0, shown_end: 0, flowing: false }
+        Self {
+            staging: vec![0; STAGING_BYTES].into(),
+            start: 0,
+            end: 0,
+            shown_end: 0,
+            shown_header: Header::default(),
+            flowing: false,
+        }
     }
 
     /// The header and payload length of a frame that can be shown without reading more.
     #[inline]
     pub fn staged(&self) -> io::Result<Option<(Header, usize)>> {
         let staged = &self.staging[self.start..self.end];
-        Ok(Prefix::parse(staged)?.filter(|&(_, len)| len > WHOLE_PAYLOAD || PREFIX_BYTES + len <= staged.len()))
+        Ok(Prefix::parse(staged)?
+            .filter(|&(_, len)| len > WHOLE_PAYLOAD || PREFIX_BYTES + len <= staged.len()))
     }
 
     #[inline]
@@ -43,9 +52,9 @@ impl Reader {
         }
         let Some((header, len)) = self.staged()? else { return Ok(None) };
         let from = self.start + PREFIX_BYTES;
-        self.shown_end = self.end.min(from + len);
+        (self.shown_header, self.shown_end) = (header, self.end.min(from + len));
         let payload = &self.staging[from..self.shown_end];
-        Ok(Some(Frame { header, payload, missing: len - payload.len() }))
+        Ok(Some(Frame { header: &self.shown_header, payload, missing: len - payload.len() }))
     }
 
     #[inline]

@@ -12,8 +12,10 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream};
 /// The kernel cuts this down to its own limit.
 const BACKLOG: u32 = 4096;
 /// A silent host is given up after 25 s. A stopped process is not, since its kernel still answers.
-const KEEPALIVE: TcpKeepalive =
-    TcpKeepalive::new().with_time(Duration::from_secs(10)).with_interval(Duration::from_secs(3)).with_retries(5);
+const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
+    .with_time(Duration::from_secs(10))
+    .with_interval(Duration::from_secs(3))
+    .with_retries(5);
 
 /// The transport over TCP. It listens on the loopback address.
 #[derive(Default)]

@@ -25,7 +25,8 @@ impl Prefix {
     /// The header and payload length at the start of `bytes`, if that many have come.
     #[inline]
     pub fn parse(bytes: &[u8]) -> io::Result<Option<(Header, usize)>> {
-        let Some(Self { header, len, check }) = bytes.get(..PREFIX_BYTES).map(bytemuck::pod_read_unaligned) else {
+        let Some(Self { header, len, check }) = bytes.get(..PREFIX_BYTES).map(bytemuck::pod_read_unaligned)
+        else {
             return Ok(None);
         };
         if check != !len || len as usize > MAX_PAYLOAD {

@@ -34,7 +34,8 @@ impl Writer {
         }
         let prefix = Prefix::new(header, payload.len());
         let prefix = bytemuck::bytes_of(&prefix);
-        let is_small = payload.len() <= LARGEST_GATHERED && self.held.len() + PREFIX_BYTES + payload.len() <= MOST_GATHERED;
+        let is_small = payload.len() <= LARGEST_GATHERED
+            && self.held.len() + PREFIX_BYTES + payload.len() <= MOST_GATHERED;
         if is_small && (haste == Haste::WithNext || haste == Haste::Soon && self.continues_burst()) {
             self.held.extend_from_slice(prefix);
             self.held.extend_from_slice(payload);
@@ -71,15 +72,16 @@ impl Writer {
     fn write(&mut self, socket: &TcpStream, prefix: &[u8], payload: &[u8]) {
         let parts = [&self.held[self.sent..], prefix, payload];
         let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
-        let mut taken = match sendmsg(socket, &parts.map(IoSlice::new), &mut SendAncillaryBuffer::default(), flags) {
-            Ok(taken) => taken,
-            Err(Errno::AGAIN | Errno::INTR | Errno::NOBUFS | Errno::NOMEM) => 0,
-            Err(_) => {
-                // Also for the case that only writing has failed: the peer must not wait for the rest.
-                let _ = socket.shutdown(std::net::Shutdown::Write);
-                usize::MAX
-            }
-        };
+        let mut taken =
+            match sendmsg(socket, &parts.map(IoSlice::new), &mut SendAncillaryBuffer::default(), flags) {
+                Ok(taken) => taken,
+                Err(Errno::AGAIN | Errno::INTR | Errno::NOBUFS | Errno::NOMEM) => 0,
+                Err(_) => {
+                    // Also for the case that only writing has failed: the peer must not wait for the rest.
+                    let _ = socket.shutdown(std::net::Shutdown::Write);
+                    usize::MAX
+                }
+            };
         let mut take = |len: usize| {
             let part = taken.min(len);
             taken -= part;

@@ -10,7 +10,11 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 #[inline]
-pub(super) async fn recursive_doubling<T>(call: &Call, mut value: T, operator: impl Fn(T, T) -> T) -> Result<T>
+pub(super) async fn recursive_doubling<T>(
+    call: &Call,
+    mut value: T,
+    operator: impl Fn(T, T) -> T,
+) -> Result<T>
 where
     T: Serialize + DeserializeOwned,
 {

@@ -1,7 +1,7 @@
 //! One rank's part in one collective: its number, its messages, and what its failure does to the rest.
 
 use super::signature::{Kind, describe};
-use crate::codec::{Encoding, decode};
+use crate::codec::decode;
 use crate::comm::Channel;
 use crate::datatype::Datatype;
 use crate::engine::{Exchange, Label, Lane, Receive, SliceSink, Transmit, ValueSink, Wait, Wanted};
@@ -37,7 +37,7 @@ impl Call {
     pub async fn signal(&self, to: usize, from: usize) -> Result<()> {
         let label = self.label(Datatype::slice_of::<u8>());
         let receive = Receive::new(Wanted::labelled(from, label), SliceSink::<u8>::new(&mut []));
-        Wait::new(&*self.on, Exchange::new(Some(Transmit::new(to, label, &[][..])), Some(receive))).await.map(drop)
+        Wait::new(&*self.on, Exchange::new(Some(Transmit::new(to, label, &[][..])), Some(receive))).await
     }
 
     /// Sends an encoded `T`.
@@ -48,12 +48,18 @@ impl Call {
 
     /// Sends an encoded `T` if there is a rank to send it to, and receives a `T`.
     #[inline]
-    pub async fn swap_value<T: DeserializeOwned>(&self, to: Option<usize>, value: &[u8], from: usize) -> Result<T> {
+    pub async fn swap_value<T: DeserializeOwned>(
+        &self,
+        to: Option<usize>,
+        value: &[u8],
+        from: usize,
+    ) -> Result<T> {
         let label = self.label(Datatype::value::<T>());
         let receive = Receive::new(Wanted::labelled(from, label), ValueSink::default());
         let send = to.map(|to| Transmit::new(to, label, value));
-        let received = Wait::new(&*self.on, Exchange::new(send, Some(receive))).await?;
-        let (encoding, receipt): (Encoding, _) = received.expect("there was a receive");
+        let mut wait = Wait::new(&*self.on, Exchange::new(send, Some(receive)));
+        (&mut wait).await?;
+        let (encoding, receipt) = wait.operation.receive().expect("there is a receive").output();
         decode(&encoding).map_err(|cause| receipt.mismatch(&self.on, label.datatype, &cause))
     }
 

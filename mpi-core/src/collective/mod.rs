@@ -31,7 +31,11 @@ impl Comm {
     /// Values are combined in rank order by one fixed tree, so the result has the same bits on every
     /// rank and in every run.
     #[inline]
-    pub fn all_reduce<T, F>(&self, value: T, operator: F) -> impl Future<Output = Result<T>> + Send + use<T, F>
+    pub fn all_reduce<T, F>(
+        &self,
+        value: T,
+        operator: F,
+    ) -> impl Future<Output = Result<T>> + Send + use<T, F>
     where
         T: Serialize + DeserializeOwned + Send,
         F: Fn(T, T) -> T + Send,

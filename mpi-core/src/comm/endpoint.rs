@@ -1,11 +1,15 @@
 //! The point-to-point calls.
 
 use super::Channel;
-use super::futures::{Incoming, Probing, RecvBuffer, RecvBytes, RecvValue, RecvVec, SendBuffer, SendBytes, SendValue};
+use super::futures::{
+    Incoming, Probing, RecvBuffer, RecvBytes, RecvValue, RecvVec, SendBuffer, SendBytes, SendValue,
+};
 use crate::buffer::bytes_of;
 use crate::codec::encode;
 use crate::datatype::Datatype;
-use crate::engine::{Encoded, Exchange, Label, Operation, Probe, Receive, Sink, SliceSink, Transmit, Wait, Wanted};
+use crate::engine::{
+    Encoded, Exchange, Label, Operation, Probe, Receive, Sink, SliceSink, Transmit, Wait, Wanted,
+};
 use crate::request::Outcome;
 use crate::{Buffer, MaybeRank, Request, Result, Source, Status, Tag};
 use bytemuck::Pod;
@@ -15,7 +19,6 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::future::poll_fn;
 use std::marker::PhantomData;
-use std::pin::Pin;
 use std::sync::Arc;
 
 /// One rank's end of a communicator, with the calls that send and receive. A [`Comm`](crate::Comm)
@@ -82,7 +85,12 @@ impl Endpoint {
     }
 
     #[inline(always)]
-    fn allocating<S: Sink + Default>(&self, from: Source, tag: Tag, datatype: Datatype) -> Wait<Arc<Channel>, Receive<S>> {
+    fn allocating<S: Sink + Default>(
+        &self,
+        from: Source,
+        tag: Tag,
+        datatype: Datatype,
+    ) -> Wait<Arc<Channel>, Receive<S>> {
         self.owning(Receive::new(Wanted::user(from, tag, datatype), S::default()))
     }
 
@@ -115,12 +123,22 @@ impl Endpoint {
 
     /// Sends plain data.
     #[inline(always)]
-    pub fn send_slice<T: Pod>(&self, to: usize, tag: u32, items: &[T]) -> impl Future<Output = Result<()>> + Send + Unpin {
+    pub fn send_slice<T: Pod>(
+        &self,
+        to: usize,
+        tag: u32,
+        items: &[T],
+    ) -> impl Future<Output = Result<()>> + Send + Unpin {
         Wait::new(&*self.channel, Transmit::new(to, slice_label::<T>(tag), bytes_of(items)))
     }
 
     /// Like [`send_slice`](Self::send_slice), but finishes only once the data has been received.
-    pub fn ssend_slice<T: Pod>(&self, to: usize, tag: u32, items: &[T]) -> impl Future<Output = Result<()>> + Send + Unpin {
+    pub fn ssend_slice<T: Pod>(
+        &self,
+        to: usize,
+        tag: u32,
+        items: &[T],
+    ) -> impl Future<Output = Result<()>> + Send + Unpin {
         Wait::new(&*self.channel, Transmit::new(to, slice_label::<T>(tag), bytes_of(items)).synchronous())
     }
 
@@ -132,8 +150,8 @@ impl Endpoint {
         tag: impl Into<Tag>,
         into: &mut [T],
     ) -> impl Future<Output = Result<Status>> + Send + Unpin {
-        let mut wait = Wait::new(&*self.channel, slice_receive(from.into(), tag.into(), into));
-        poll_fn(move |cx| Pin::new(&mut wait).poll(cx).map_ok(|((), receipt)| receipt.status(wait.on)))
+        Wait::new(&*self.channel, slice_receive(from.into(), tag.into(), into))
+            .then(|on, receive| receive.output().1.status(on))
     }
 
     /// Receives plain data of any length.
@@ -155,8 +173,8 @@ impl Endpoint {
     ) -> impl Future<Output = Result<Option<Status>>> + Send + Unpin {
         let send = to.into().0.map(|to| Transmit::new(to, slice_label::<T>(tag), bytes_of(items)));
         let receive = from.into().0.map(|from| slice_receive(from.into(), tag.into(), into));
-        let mut wait = Wait::new(&*self.channel, Exchange::new(send, receive));
-        poll_fn(move |cx| Pin::new(&mut wait).poll(cx).map_ok(|got| got.map(|((), receipt)| receipt.status(wait.on))))
+        Wait::new(&*self.channel, Exchange::new(send, receive))
+            .then(|on, both| Some(both.receive()?.output().1.status(on)))
     }
 
     /// A buffer of `len` items, in shared memory if there is any. Its contents are initialised but
@@ -201,7 +219,10 @@ impl Endpoint {
     ///
     /// It runs on this rank's background thread or inside other waiting operations, so it should not
     /// block or compute for long. A panic in it is passed on to whoever awaits the request.
-    pub fn start<T: Send + 'static>(&self, future: impl Future<Output = Result<T>> + Send + 'static) -> Request<T> {
+    pub fn start<T: Send + 'static>(
+        &self,
+        future: impl Future<Output = Result<T>> + Send + 'static,
+    ) -> Request<T> {
         Request::start(self, future.map(Outcome::from))
     }
 
@@ -230,7 +251,11 @@ impl Endpoint {
 
     /// [`recv_vec`](Self::recv_vec) as a request.
     #[inline]
-    pub fn irecv_vec<T: Pod + Send>(&self, from: impl Into<Source>, tag: impl Into<Tag>) -> Request<(Vec<T>, Status)> {
+    pub fn irecv_vec<T: Pod + Send>(
+        &self,
+        from: impl Into<Source>,
+        tag: impl Into<Tag>,
+    ) -> Request<(Vec<T>, Status)> {
         let mut receive = self.recv_vec(from, tag);
         Request::try_inline(self, poll_fn(move |cx| receive.poll_outcome(cx)))
     }

@@ -5,9 +5,7 @@ use super::{Channel, Endpoint};
 use crate::buffer::bytes_of;
 use crate::codec::Encoding;
 use crate::datatype::Datatype;
-use crate::engine::{
-    BufferSink, Encoded, Probe, Receipt, Receive, Transmit, ValueSink, VecSink, Wait,
-};
+use crate::engine::{BufferSink, Encoded, Probe, Receipt, Receive, Sink, Transmit, ValueSink, VecSink, Wait};
 use crate::request::{Outcome, Undo};
 use crate::{Buffer, ErrorKind, Result, Source, Status, Tag};
 use bytemuck::Pod;
@@ -31,32 +29,35 @@ macro_rules! named_future {
 
             #[inline]
             fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-                Pin::new(&mut self.0).poll(cx).map_ok(|output| $finish(&*self.0.on, output))
+                Pin::new(&mut self.0).poll(cx).map_ok(|()| $finish(&mut self.0))
             }
         }
     };
 }
 
-fn unchanged<T>(_: &Channel, output: T) -> T {
-    output
-}
+fn nothing<T>(_: &mut T) {}
 
 #[inline]
-fn with_status<T, U: From<T>>(on: &Channel, (received, receipt): (T, Receipt)) -> (U, Status) {
-    (received.into(), receipt.status(on))
+fn with_status<S: Sink, T: From<S::Filled>>(wait: &mut Wait<Arc<Channel>, Receive<S>>) -> (T, Status) {
+    let (received, receipt) = wait.operation.output();
+    (received.into(), receipt.status(&wait.on))
+}
+
+fn found(wait: &mut Wait<Arc<Channel>, Probe>) -> Status {
+    wait.operation.found.expect("the probe has succeeded")
 }
 
 named_future!(
     /// See [`Endpoint::send`].
-    SendValue, Transmit<Encoded> => (), unchanged
+    SendValue, Transmit<Encoded> => (), nothing
 );
 named_future!(
     /// See [`Endpoint::send_buffer`].
-    SendBuffer<T>, Transmit<Buffer<T>> => (), unchanged
+    SendBuffer<T>, Transmit<Buffer<T>> => (), nothing
 );
 named_future!(
     /// See [`Endpoint::send_bytes`].
-    SendBytes, Transmit<Bytes> => (), unchanged
+    SendBytes, Transmit<Bytes> => (), nothing
 );
 named_future!(
     /// See [`Endpoint::recv_vec`].
@@ -72,14 +73,15 @@ named_future!(
 );
 named_future!(
     /// See [`Endpoint::probe`].
-    Probing, Probe => Status, unchanged
+    Probing, Probe => Status, found
 );
 
 impl<T: Pod + Send> RecvVec<T> {
     #[inline]
     pub(super) fn poll_outcome(&mut self, cx: &mut Context<'_>) -> Poll<Outcome<(Vec<T>, Status)>> {
         let received = ready!(Pin::new(&mut self.0).poll(cx));
-        Poll::Ready(Outcome::received(received.map(|(items, receipt)| {
+        Poll::Ready(Outcome::received(received.map(|()| {
+            let (items, receipt) = self.0.operation.output();
             let bytes = |(items, _): (Vec<T>, Status), _| bytes_of(&items).to_vec();
             let undo = Undo { on: self.0.on.clone(), receipt, encoding: Encoding::new(), bytes };
             ((items, receipt.status(&self.0.on)), undo)
@@ -95,7 +97,8 @@ impl<T: DeserializeOwned> RecvValue<T> {
     /// Decodes outside the engine's lock, and puts back a message that is no `T`.
     #[inline]
     fn poll_decoded(&mut self, cx: &mut Context<'_>) -> Poll<Result<(T, Encoding, Receipt)>> {
-        let (encoding, receipt) = ready!(Pin::new(&mut self.0).poll(cx))?;
+        ready!(Pin::new(&mut self.0).poll(cx))?;
+        let (encoding, receipt) = self.0.operation.output();
         Poll::Ready(match crate::codec::decode(&encoding) {
             Ok(value) => Ok((value, encoding, receipt)),
             Err(cause) => {
@@ -109,7 +112,8 @@ impl<T: DeserializeOwned> RecvValue<T> {
     pub(super) fn poll_outcome(&mut self, cx: &mut Context<'_>) -> Poll<Outcome<(T, Status)>> {
         let received = ready!(self.poll_decoded(cx));
         Poll::Ready(Outcome::received(received.map(|(value, encoding, receipt)| {
-            let undo = Undo { on: self.0.on.clone(), receipt, encoding, bytes: |_, encoding| encoding.into_vec() };
+            let undo =
+                Undo { on: self.0.on.clone(), receipt, encoding, bytes: |_, encoding| encoding.into_vec() };
             ((value, receipt.status(&self.0.on)), undo)
         })))
     }

@@ -28,7 +28,10 @@ pub(super) async fn run(engine: Arc<Engine>, mut linker: Linker, mut ticker: imp
         let pace = engine.bell.pace();
         let busy = shift.attend(&engine, &errands.woken_links, ticked, linked);
         // The ticker has to hear of its next period.
-        if busy || (ticked || engine.bell.pace() != pace) && ticker.poll_tick(engine.bell.pace().period(), cx).is_ready() {
+        if busy
+            || (ticked || engine.bell.pace() != pace)
+                && ticker.poll_tick(engine.bell.pace().period(), cx).is_ready()
+        {
             cx.waker().wake_by_ref();
         }
         Poll::Pending

@@ -77,9 +77,9 @@ impl Account {
 impl State {
     /// Gives back the credit of a message that has been received.
     #[inline(always)]
-    pub(super) fn refund(&mut self, peer: PeerId, lane: Lane, charge: usize) {
+    pub(super) fn refund(&mut self, peer: PeerId, lane: Lane, charge: usize, was_held: bool) {
         let account = &mut self.peers.get(peer).accounts[lane as usize];
-        account.held -= charge;
+        account.held -= if was_held { charge } else { 0 };
         account.unreturned += charge;
         if account.unreturned >= self.limits.window / 4 {
             self.return_credit(peer, lane);
@@ -167,7 +167,8 @@ impl State {
     }
 
     fn can_absorb(&self, id: ArrivalId) -> bool {
-        cost_of_transfer(self.mailbox.arrivals[id as usize].len) <= self.limits.reserve.saturating_sub(self.lent)
+        cost_of_transfer(self.mailbox.arrivals[id as usize].len)
+            <= self.limits.reserve.saturating_sub(self.lent)
     }
 
     /// Pulls an offer into the engine's own memory.

@@ -47,7 +47,9 @@ impl State {
         }
         let (kind, text) = match cause.kind() {
             InvalidData => (ErrorKind::Protocol, format!("rank {peer} sent {cause}")),
-            OutOfMemory => (ErrorKind::OutOfMemory, format!("no memory for a message from rank {peer}: {cause}")),
+            OutOfMemory => {
+                (ErrorKind::OutOfMemory, format!("no memory for a message from rank {peer}: {cause}"))
+            }
             UnexpectedEof => (ErrorKind::PeerFailed, format!("rank {peer} ended without finalizing")),
             _ => (ErrorKind::PeerFailed, format!("rank {peer} was lost: {cause}")),
         };
@@ -75,7 +77,12 @@ impl State {
 
     /// Fails if no message can come from `source` any more.
     #[inline]
-    pub(super) fn check_source(&mut self, on: &Channel, source: Option<PeerId>, watch: &mut Watch) -> Result<()> {
+    pub(super) fn check_source(
+        &mut self,
+        on: &Channel,
+        source: Option<PeerId>,
+        watch: &mut Watch,
+    ) -> Result<()> {
         match source {
             Some(peer) => self.peers.get(peer).ended().cloned().map_or(Ok(()), Err),
             None if watch.seen_ended == Some(self.peers_ended) && watch.gives_up.is_none() => Ok(()),

@@ -3,7 +3,7 @@
 use super::failure::finalized;
 use super::frame::Kind;
 use super::outbound::{Step, TransferId};
-use super::{Operation, PeerId, Spin, State, WaiterId};
+use super::{Operation, PeerId, State, WaiterId};
 use crate::Result;
 use crate::comm::Channel;
 
@@ -12,14 +12,8 @@ use crate::comm::Channel;
 pub(super) struct Finalize;
 
 impl Operation for Finalize {
-    type Output = ();
-
     fn outlives_finalize(&self, _: &State) -> bool {
         true
-    }
-
-    fn at_once(&mut self, _: &Channel, _: &mut State, _: Spin<'_>) -> Option<Result<()>> {
-        None
     }
 
     fn begin(&mut self, _: &Channel, state: &mut State, _: WaiterId) -> Result<Option<PeerId>> {

@@ -43,7 +43,8 @@ impl Kind {
     #[inline(always)]
     pub fn of(header: &Header) -> Option<Self> {
         use Kind::*;
-        const ALL: [Kind; 11] = [Whole, Begin, Data, Block, Pull, Taken, Credit, TypeName, Poison, Welcome, Goodbye];
+        const ALL: [Kind; 11] =
+            [Whole, Begin, Data, Block, Pull, Taken, Credit, TypeName, Poison, Welcome, Goodbye];
         ALL.get(usize::from(header.0[0] as u8).wrapping_sub(1)).copied()
     }
 

@@ -25,7 +25,11 @@ const RESERVE_AHEAD_BYTES: usize = 16 << 20;
 pub(super) enum Reading {
     Header,
     /// `left` bytes for an arrival: first those that `peek` has `shown`, then the frame's tail.
-    Payload { arrival: ArrivalId, left: usize, shown: bool },
+    Payload {
+        arrival: ArrivalId,
+        left: usize,
+        shown: bool,
+    },
 }
 
 fn malformed(what: &str) -> io::Error {
@@ -43,7 +47,9 @@ impl State {
         for _ in 0..FRAMES_PER_TURN {
             let step = match self.peers.get(from).reading {
                 Reading::Header => self.read_header(from, me),
-                Reading::Payload { arrival, left, shown } => self.set_payload_aside(from, me, arrival, left, shown),
+                Reading::Payload { arrival, left, shown } => {
+                    self.set_payload_aside(from, me, arrival, left, shown)
+                }
             };
             match step {
                 Ok(true) => {}
@@ -60,7 +66,7 @@ impl State {
         let Some(frame) = peer.link.peek()? else { return Ok(false) };
         peer.idle_ticks = 0;
         self.moved += 1;
-        let (header, len) = (frame.header, frame.payload.len().saturating_add(frame.missing));
+        let (header, len) = (*frame.header, frame.payload.len().saturating_add(frame.missing));
         if len <= WHOLE_PAYLOAD && frame.missing > 0 {
             return Err(malformed("part of a small frame"));
         }
@@ -101,7 +107,13 @@ impl State {
     }
 
     /// Acts on a control frame, and says which future, if any, it has moved on.
-    fn obey(&mut self, from: PeerId, kind: Kind, header: &Header, payload: &[u8]) -> io::Result<Option<WaiterId>> {
+    fn obey(
+        &mut self,
+        from: PeerId,
+        kind: Kind,
+        header: &Header,
+        payload: &[u8],
+    ) -> io::Result<Option<WaiterId>> {
         match kind {
             Kind::Begin => return self.begin_arrival(from, header, fixed(payload)?),
             Kind::Block => {
@@ -123,7 +135,9 @@ impl State {
                 let id = header.transfer();
                 // `finalize` sends what it can unasked and forgets the rest, so answers may come late.
                 match self.transfers.get_mut(id as usize).filter(|transfer| transfer.peer == from) {
-                    Some(transfer) if kind == Kind::Pull && transfer.step == Step::Offered && !self.closed => {
+                    Some(transfer)
+                        if kind == Kind::Pull && transfer.step == Step::Offered && !self.closed =>
+                    {
                         let owner = transfer.owner;
                         self.stream(id);
                         return Ok(owner);
@@ -148,7 +162,8 @@ impl State {
             Kind::Poison => {
                 let envelope = header.envelope(from);
                 self.bootstrap.report_loss(from as usize);
-                self.note_poison(envelope.context, envelope.tag, payload).ok_or_else(|| malformed("a bad reason"))?;
+                self.note_poison(envelope.context, envelope.tag, payload)
+                    .ok_or_else(|| malformed("a bad reason"))?;
             }
             Kind::Goodbye => self.peer_finished(from),
             Kind::Whole | Kind::Data | Kind::Welcome => return Err(malformed("a frame out of place")),
@@ -156,7 +171,12 @@ impl State {
         Ok(None)
     }
 
-    fn begin_arrival(&mut self, from: PeerId, header: &Header, [len, mode]: [u64; 2]) -> io::Result<Option<WaiterId>> {
+    fn begin_arrival(
+        &mut self,
+        from: PeerId,
+        header: &Header,
+        [len, mode]: [u64; 2],
+    ) -> io::Result<Option<WaiterId>> {
         let len = isize::try_from(len).map_err(|_| malformed("an impossible length"))? as usize;
         let (peer, lane, offered) = (self.peers.get(from), header.lane(), mode & Mode::OFFERED != 0);
         let charge = if offered { 0 } else { cost_of_transfer(len) };
@@ -185,7 +205,12 @@ impl State {
     /// The arrival that a `Data` or `Block` frame belongs to.
     #[inline]
     fn incoming(&mut self, from: PeerId, header: &Header) -> io::Result<ArrivalId> {
-        let id = *self.peers.get(from).incoming.get(&header.transfer()).ok_or_else(|| malformed("bytes of no transfer"))?;
+        let id = *self
+            .peers
+            .get(from)
+            .incoming
+            .get(&header.transfer())
+            .ok_or_else(|| malformed("bytes of no transfer"))?;
         if self.mailbox.arrivals[id as usize].offered {
             self.close_offer(from, id);
         }
@@ -218,7 +243,9 @@ impl State {
             }
             _ => {}
         }
-        let Store::Spilled(spill) = &mut arrival.store else { return Err(malformed("bytes after a shared block")) };
+        let Store::Spilled(spill) = &mut arrival.store else {
+            return Err(malformed("bytes after a shared block"));
+        };
         if spill.is_empty() { spill.try_reserve_exact(ahead) } else { spill.try_reserve(step) }?;
         let (link, before) = (&mut self.peers.get(from).link, spill.len());
         if shown {
@@ -243,7 +270,13 @@ impl State {
 
     /// Moves the `left` bytes that are next on the link, or some of them, into their owner's buffer.
     #[inline]
-    pub(super) fn take_payload(&mut self, from: PeerId, id: ArrivalId, into: &mut [u8], shown: bool) -> io::Result<()> {
+    pub(super) fn take_payload(
+        &mut self,
+        from: PeerId,
+        id: ArrivalId,
+        into: &mut [u8],
+        shown: bool,
+    ) -> io::Result<()> {
         let link = &mut self.peers.get(from).link;
         let taken = if shown {
             let payload = link.peek()?.ok_or_else(|| malformed("a frame that vanished"))?.payload;

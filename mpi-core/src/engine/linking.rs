@@ -97,7 +97,10 @@ impl Linker {
 
     fn answer(&mut self, caller: ProcessId, link: Box<dyn Link>) {
         let seat = self.engine.bootstrap.seat();
-        if caller.job() != seat.credentials.me.job() || caller.rank() >= seat.size || caller.rank() == seat.rank() {
+        if caller.job() != seat.credentials.me.job()
+            || caller.rank() >= seat.size
+            || caller.rank() == seat.rank()
+        {
             return;
         }
         let peer = caller.rank() as PeerId;
@@ -132,10 +135,14 @@ fn door(transport: Arc<dyn Transport>) -> BoxStream<'static, Greeting> {
 /// Calls `peer` on the first transport that reaches it.
 async fn reach(engine: &Engine, directory: &Directory, peer: PeerId) -> Result<Box<dyn Link>, Error> {
     let rank = peer as usize;
-    let unreachable = |why: String| Error::about(rank, ErrorKind::PeerFailed, format!("rank {rank} cannot be reached{why}"));
-    let card: Card = rmp_serde::from_slice(&directory.cards[rank]).map_err(|cause| unreachable(format!(": {cause}")))?;
+    let unreachable = |why: String| {
+        Error::about(rank, ErrorKind::PeerFailed, format!("rank {rank} cannot be reached{why}"))
+    };
+    let card: Card =
+        rmp_serde::from_slice(&directory.cards[rank]).map_err(|cause| unreachable(format!(": {cause}")))?;
     let route = directory.transports.iter().find_map(|transport| {
-        let (_, address) = card.iter().find(|(name, address)| name == transport.name() && transport.reaches(address))?;
+        let (_, address) =
+            card.iter().find(|(name, address)| name == transport.name() && transport.reaches(address))?;
         Some((transport, address))
     });
     let Some((transport, address)) = route else {
@@ -169,7 +176,7 @@ async fn call(transport: &dyn Transport, peer: ProcessId, address: &[u8]) -> io:
     let first = poll_fn(|cx| {
         loop {
             if let Some(frame) = link.peek()? {
-                return Poll::Ready(io::Result::Ok(Kind::of(&frame.header)));
+                return Poll::Ready(io::Result::Ok(Kind::of(frame.header)));
             } else if link.sleep(cx.waker(), false) {
                 return Poll::Pending;
             }

@@ -79,14 +79,17 @@ impl Engine {
     #[inline(always)]
     pub fn with<R>(&self, work: impl FnOnce(&mut State) -> R) -> R {
         let mut due = None;
-        let result = self.state.with(|state| {
-            let result = work(state);
-            if state.waiters.has_due() {
-                due = Some(state.waiters.take_due());
-            }
-            result
-        });
-        if let Some(due) = due {
+        let result = self.state.with(
+            #[inline(always)]
+            |state| {
+                let result = work(state);
+                if state.waiters.has_due() {
+                    due = Some(state.waiters.take_due());
+                }
+                result
+            },
+        );
+        if let Some(due) = &mut due {
             wake_all(due);
         }
         result
@@ -106,6 +109,6 @@ impl Engine {
 }
 
 #[inline(never)]
-fn wake_all(due: waiters::Due) {
-    due.into_iter().for_each(Waker::wake);
+fn wake_all(due: &mut waiters::Due) {
+    due.drain(..).for_each(Waker::wake);
 }

@@ -25,7 +25,8 @@ impl Node {
         ticker: T,
     ) -> Result<(Self, impl Future<Output = ()> + Send + use<T>)> {
         let seat = bootstrap.seat();
-        let (mut card, mut listening, mut first_failure) = (Card::new(), Vec::<Arc<dyn Transport>>::new(), None);
+        let (mut card, mut listening, mut first_failure) =
+            (Card::new(), Vec::<Arc<dyn Transport>>::new(), None);
         for mut transport in transports {
             match transport.listen(seat).await {
                 Ok(address) => {

@@ -127,7 +127,9 @@ impl State {
         let cost = cost_of_transfer(len);
         let peer = self.meet(to);
         let datatype = label.datatype;
-        if peer.last_datatype.replace(datatype.id) != Some(datatype.id) && peer.announced_datatypes.insert(datatype.id) {
+        if peer.last_datatype.replace(datatype.id) != Some(datatype.id)
+            && peer.announced_datatypes.insert(datatype.id)
+        {
             let name = &datatype.name[..datatype.name.floor_char_boundary(WHOLE_PAYLOAD)];
             self.send_in_order(to, label.header(Kind::TypeName, 0, 0), name.as_bytes(), Haste::WithNext);
         } else if !peer.outbox.is_empty() {
@@ -141,7 +143,9 @@ impl State {
     /// Queues a copy of a small message behind a full link, if there is credit for it.
     pub(super) fn queue_whole(&mut self, to: PeerId, context: u64, label: &Label, bytes: &[u8]) -> bool {
         let (peer, cost) = (self.peers.get(to), cost_of_whole(label.lane, bytes.len()));
-        let queued = peer.is_linked() && bytes.len() <= WHOLE_PAYLOAD && cost <= peer.accounts[label.lane as usize].credit;
+        let queued = peer.is_linked()
+            && bytes.len() <= WHOLE_PAYLOAD
+            && cost <= peer.accounts[label.lane as usize].credit;
         if queued {
             peer.accounts[label.lane as usize].credit -= cost;
             self.send_control(to, label.header(Kind::Whole, context, 0), bytes);
@@ -150,8 +154,14 @@ impl State {
     }
 
     /// Commits a message by sending or queueing its envelope.
-    pub(super) fn begin_transfer(&mut self, context: u64, label: &Label, mut transfer: Transfer) -> TransferId {
-        let (to, id, cost) = (transfer.peer, self.transfers.vacant_key() as TransferId, cost_of_transfer(transfer.len));
+    pub(super) fn begin_transfer(
+        &mut self,
+        context: u64,
+        label: &Label,
+        mut transfer: Transfer,
+    ) -> TransferId {
+        let (to, id, cost) =
+            (transfer.peer, self.transfers.vacant_key() as TransferId, cost_of_transfer(transfer.len));
         let peer = self.peers.get(to);
         let credit = &mut peer.accounts[label.lane as usize].credit;
         let pushed = cost <= *credit && (self.limits.pushes(cost) || to == self.me);
@@ -160,7 +170,8 @@ impl State {
             peer.streaming.push_back(id);
             transfer.step = Step::Streaming;
         }
-        let mode = if pushed { 0 } else { Mode::OFFERED } | if transfer.awaits_receipt { Mode::SYNCHRONOUS } else { 0 };
+        let mode = if pushed { 0 } else { Mode::OFFERED }
+            | if transfer.awaits_receipt { Mode::SYNCHRONOUS } else { 0 };
         let details = [transfer.len as u64, mode];
         self.transfers.insert(transfer);
         let haste = if pushed { Haste::WithNext } else { Haste::Now };

@@ -86,7 +86,8 @@ impl Patience {
 
     /// Learns from a first poll that spun without success: it held up a sibling, or it did not.
     pub fn judge_first_spin(&mut self, held_up_sibling: bool) {
-        self.penalty = if held_up_sibling { (2 * self.penalty + 1).min(MOST_SKIPPED_SPINS) } else { self.penalty / 2 };
+        self.penalty =
+            if held_up_sibling { (2 * self.penalty + 1).min(MOST_SKIPPED_SPINS) } else { self.penalty / 2 };
         if held_up_sibling {
             self.spins_to_skip = self.penalty;
         }

@@ -3,19 +3,20 @@
 use super::failure::Watch;
 use super::frame::Lane;
 use super::matching::Pattern;
-use super::{Operation, PeerId, Spin, State, WaiterId, Wanted};
+use super::{Operation, PeerId, State, WaiterId, Wanted};
 use crate::comm::Channel;
 use crate::datatype::Datatype;
 use crate::{Result, Source, Status, Tag};
 
 pub(crate) struct Probe {
     wanted: Wanted,
+    pub found: Option<Status>,
     waiting: Option<(WaiterId, Pattern, Watch)>,
 }
 
 impl Probe {
     pub fn new(from: Source, tag: Tag) -> Self {
-        Self { wanted: Wanted::user(from, tag, Datatype::value::<()>()), waiting: None }
+        Self { wanted: Wanted::user(from, tag, Datatype::value::<()>()), found: None, waiting: None }
     }
 
     /// Looks once, after giving the links a turn.
@@ -32,7 +33,9 @@ impl Probe {
             state.relieve_starving(false);
             state.hand_over_output();
             match (find(on, state, &pattern), pattern.peer()) {
-                (None, Some(peer)) => state.check_source(on, Some(peer), &mut Watch::default()).map(|()| None),
+                (None, Some(peer)) => {
+                    state.check_source(on, Some(peer), &mut Watch::default()).map(|()| None)
+                }
                 (found, _) => Ok(found),
             }
         })
@@ -47,12 +50,6 @@ fn find(on: &Channel, state: &mut State, pattern: &Pattern) -> Option<Status> {
 }
 
 impl Operation for Probe {
-    type Output = Status;
-
-    fn at_once(&mut self, _: &Channel, _: &mut State, _: Spin<'_>) -> Option<Result<Status>> {
-        None
-    }
-
     fn begin(&mut self, on: &Channel, state: &mut State, me: WaiterId) -> Result<Option<PeerId>> {
         let pattern = state.expect(on, &self.wanted)?;
         state.mailbox.probes.push(me);
@@ -60,9 +57,10 @@ impl Operation for Probe {
         Ok(pattern.peer())
     }
 
-    fn advance(&mut self, on: &Channel, state: &mut State, _: WaiterId) -> Option<Result<Status>> {
+    fn advance(&mut self, on: &Channel, state: &mut State, _: WaiterId) -> Option<Result<()>> {
         let (_, pattern, watch) = self.waiting.as_mut()?;
-        find(on, state, pattern).map(Ok).or_else(|| state.check_source(on, pattern.peer(), watch).err().map(Err))
+        self.found = find(on, state, pattern);
+        self.found.map(|_| Ok(())).or_else(|| state.check_source(on, pattern.peer(), watch).err().map(Err))
     }
 
     fn leave(&mut self, state: &mut State) {

@@ -12,6 +12,7 @@ use super::{Operation, PeerId, Spin, State, WaiterId};
 use crate::comm::Channel;
 use crate::copy::copy;
 use crate::datatype::Datatype;
+use crate::transport::Frame;
 use crate::{Error, ErrorKind, Result, Source, Status, Tag};
 
 /// Looks at a link in a first poll, before anything is posted. Either takes about a microsecond.
@@ -46,7 +47,8 @@ impl Wanted {
 /// Proof of a received message, with enough to put it back.
 #[derive(Clone, Copy)]
 pub(crate) struct Receipt {
-    envelope: Envelope,
+    peer: PeerId,
+    tag: u32,
     order: u64,
     datatype: u32,
     len: usize,
@@ -55,12 +57,13 @@ pub(crate) struct Receipt {
 impl Receipt {
     #[inline(always)]
     fn of(message: &Message, len: usize) -> Self {
-        Self { envelope: message.envelope, order: message.order, datatype: message.datatype, len }
+        let Envelope { peer, tag, .. } = message.envelope;
+        Self { peer, tag, order: message.order, datatype: message.datatype, len }
     }
 
     #[inline(always)]
     pub fn status(&self, on: &Channel) -> Status {
-        Status { source: on.rank_of(self.envelope.peer) as u32, tag: self.envelope.tag, bytes: self.len }
+        Status { source: on.rank_of(self.peer) as u32, tag: self.tag, bytes: self.len }
     }
 
     /// Makes a user's message the first to be matched again, as if it had never been received.
@@ -73,7 +76,8 @@ impl Receipt {
                 store: Store::Spilled(bytes),
                 ..Arrival::new(Lane::User, self.order, 0, self.len, 0)
             });
-            let message = Message::new(self.envelope, self.order, self.datatype, Body::Arrival(id as ArrivalId));
+            let envelope = Envelope { context: on.context, peer: self.peer, tag: self.tag };
+            let message = Message::new(envelope, self.order, self.datatype, Body::Arrival(id as ArrivalId));
             state.mailbox.admit(Lane::User, message, &mut state.waiters);
         });
     }
@@ -81,8 +85,8 @@ impl Receipt {
     /// The error for a message that turned out not to hold a `wanted`.
     #[cold]
     pub fn mismatch(&self, on: &Channel, wanted: Datatype, cause: &dyn std::fmt::Display) -> Error {
-        let from = on.rank_of(self.envelope.peer);
-        let sent = on.engine.with(|state| state.mailbox.describe(from, self.envelope.tag, self.datatype, self.len));
+        let from = on.rank_of(self.peer);
+        let sent = on.engine.with(|state| state.mailbox.describe(from, self.tag, self.datatype, self.len));
         let text = format!("{sent}, but rank {} asked for {}: {cause}", on.rank(), wanted.named());
         Error::about(from, ErrorKind::TypeMismatch, text)
     }
@@ -92,6 +96,7 @@ enum Stage {
     Outside,
     Posted(u32, Option<PeerId>, Watch),
     Taking(Message),
+    Received(Receipt),
 }
 
 pub(crate) struct Receive<S> {
@@ -100,12 +105,17 @@ pub(crate) struct Receive<S> {
     stage: Stage,
 }
 
-type Finished<S> = Option<Result<(<S as Sink>::Filled, Receipt)>>;
-
 impl<S: Sink> Receive<S> {
     #[inline(always)]
     pub fn new(wanted: Wanted, sink: S) -> Self {
         Self { wanted, sink, stage: Stage::Outside }
+    }
+
+    /// What a receive that has succeeded got.
+    #[inline(always)]
+    pub fn output(&mut self) -> (S::Filled, Receipt) {
+        let Stage::Received(receipt) = self.stage else { unreachable!("the receive has not succeeded") };
+        (self.sink.take(), receipt)
     }
 
     #[inline(always)]
@@ -117,92 +127,118 @@ impl<S: Sink> Receive<S> {
     #[inline(always)]
     fn check_poison(&self, on: &Channel, state: &State) -> Result<()> {
         match self.wanted {
-            Wanted { lane: Lane::Collective, tag: Some(sequence), .. } => state.check_poison(on.context, sequence),
+            Wanted { lane: Lane::Collective, tag: Some(sequence), .. } => {
+                state.check_poison(on.context, sequence)
+            }
             _ => Ok(()),
         }
     }
 
     /// The hot path: takes the next frame of the link if it is this receive's whole message.
+    /// `slot` is the receive's, if it has been posted.
     #[inline(always)]
-    fn take_from_link(&mut self, on: &Channel, state: &mut State, pattern: &Pattern, spin: Spin<'_>) -> Finished<S> {
-        let (from, lane, terms) = (pattern.peer()?, self.wanted.lane, self.terms());
+    fn take_from_link(
+        &mut self,
+        on: &Channel,
+        state: &mut State,
+        from: PeerId,
+        slot: Option<u32>,
+        spin: Spin<'_>,
+    ) -> bool {
         let may_spin = spin.on_one_link(state);
-        let peer = state.peers.find(from).filter(|peer| peer.active && peer.reading == Reading::Header)?;
+        let Some(peer) =
+            state.peers.find(from).filter(|peer| peer.active && matches!(peer.reading, Reading::Header))
+        else {
+            return false;
+        };
         let mut spins = if peer.slow_to_poll { SPINS_IF_SLOW } else { SPINS };
-        let frame = loop {
-            if let Some(frame) = peer.link.peek().ok()? {
-                break frame;
-            }
-            spins -= 1;
-            if !may_spin || spins == 0 || spin.is_in_the_way() {
-                return None;
+        let (header, payload) = loop {
+            match peer.link.peek() {
+                Ok(Some(Frame { header, payload, missing: 0 })) => break (header, payload),
+                Ok(None) if may_spin && spins > 0 && !spin.is_in_the_way() => spins -= 1,
+                _ => return false,
             }
         };
-        let (header, len) = (frame.header, frame.payload.len());
+        let (lane, terms, len) = (self.wanted.lane, self.terms(), payload.len());
         let (envelope, datatype) = (header.envelope(from), header.datatype());
         let mine = header.0[0] == first_word(Kind::Whole, lane, datatype)
-            && frame.missing == 0
-            && pattern.fits(&envelope)
+            && envelope.context == on.context
+            && self.wanted.tag.is_none_or(|tag| tag == envelope.tag)
             && header.argument() == terms.signature
             && terms.has_room_for(len)
             && state.mailbox.known_to_agree(datatype, terms.datatype.id);
         let posted = &mut state.mailbox.lane(lane).posted;
-        if !mine || !posted.is_empty() && posted.find(&envelope).is_some() {
-            return None;
+        if !mine || !posted.is_empty() && posted.find(&header.envelope(from)) != slot {
+            return false;
         }
-        copy(self.sink.space(on, len).ok()?, frame.payload);
+        let Ok(space) = self.sink.space(on, len) else { return false };
+        copy(space, payload);
         peer.link.release();
         peer.idle_ticks = 0;
-        let charge = cost_of_whole(lane, len);
-        peer.accounts[lane as usize].held += charge;
-        state.refund(from, lane, charge);
+        if let Some(slot) = slot {
+            posted.remove(slot);
+        }
+        state.refund(from, lane, cost_of_whole(lane, len), false);
         state.moved += 1;
-        Some(Ok((self.sink.take(), Receipt { envelope, order: state.mailbox.next_order(), datatype, len })))
+        let order = state.mailbox.next_order();
+        self.stage = Stage::Received(Receipt { peer: from, tag: envelope.tag, order, datatype, len });
+        true
     }
 
-    /// Takes a queued message that needs no waiting.
-    #[inline]
-    fn take_from_queue(&mut self, on: &Channel, state: &mut State, slot: u32) -> Finished<S> {
-        let message = *state.mailbox.lane(self.wanted.lane).unexpected.get(slot);
-        if let Body::Arrival(id) = message.body() {
-            let arrival = &state.mailbox.arrivals[id as usize];
-            if !arrival.complete || arrival.len > COPY_STEP_BYTES {
-                return None;
+    /// Takes a queued message that needs no waiting. Returns `None` if none fits.
+    #[inline(never)]
+    fn take_from_queue(&mut self, on: &Channel, state: &mut State, from: Option<PeerId>) -> Option<bool> {
+        let unexpected = &mut state.mailbox.lane(self.wanted.lane).unexpected;
+        let slot = unexpected.find(&Pattern::new(on.context, from, self.wanted.tag))?;
+        let message = *unexpected.get(slot);
+        let is_here = match message.body() {
+            Body::Inline(_) => true,
+            Body::Arrival(id) => {
+                let arrival = &state.mailbox.arrivals[id as usize];
+                arrival.complete && arrival.len <= COPY_STEP_BYTES
             }
+        };
+        if !is_here || state.mailbox.check(&message, &self.terms()).is_err() {
+            return Some(false);
         }
-        state.mailbox.check(&message, &self.terms()).ok()?;
         state.mailbox.lane(self.wanted.lane).unexpected.remove(slot);
-        let finished = self.take(on, state, message);
+        let taken = matches!(self.take(on, state, &message), Some(Ok(())));
         self.leave(state);
-        finished
+        Some(taken)
     }
 
     /// Moves what there is of a matched message into the sink.
     #[inline]
-    fn take(&mut self, on: &Channel, state: &mut State, message: Message) -> Finished<S> {
+    fn take(&mut self, on: &Channel, state: &mut State, message: &Message) -> Option<Result<()>> {
         let (from, lane) = (message.envelope.peer, self.wanted.lane);
         let taken = match message.body() {
             Body::Inline(bytes) => self.sink.space(on, bytes.len()).map(|space| {
                 copy(space, bytes);
-                state.refund(from, lane, cost_of_whole(lane, bytes.len()));
+                state.refund(from, lane, cost_of_whole(lane, bytes.len()), true);
                 Some(bytes.len())
             }),
             Body::Arrival(id) => self.take_arrival(on, state, from, id),
         };
         match taken {
             Ok(Some(len)) => {
-                self.stage = Stage::Outside;
-                Some(Ok((self.sink.take(), Receipt::of(&message, len))))
+                self.stage = Stage::Received(Receipt::of(message, len));
+                Some(Ok(()))
             }
             unfinished => {
-                self.stage = Stage::Taking(message);
+                self.stage = Stage::Taking(*message);
                 unfinished.err().map(Err)
             }
         }
     }
 
     /// Returns the length once the sink has it all.
-    fn take_arrival(&mut self, on: &Channel, state: &mut State, from: PeerId, id: ArrivalId) -> Result<Option<usize>> {
+    fn take_arrival(
+        &mut self,
+        on: &Channel,
+        state: &mut State,
+        from: PeerId,
+        id: ArrivalId,
+    ) -> Result<Option<usize>> {
         let arrival = &mut state.mailbox.arrivals[id as usize];
         let len = arrival.len;
         arrival.owner_called = None;
@@ -226,7 +262,7 @@ impl<S: Sink> Receive<S> {
             return Ok(None);
         }
         let Arrival { lane, charge, synchronous, transfer, .. } = state.mailbox.arrivals.remove(id as usize);
-        state.refund(from, lane, charge);
+        state.refund(from, lane, charge, true);
         if let Some(transfer) = transfer.filter(|_| synchronous) {
             state.send_control(from, Kind::Taken.control(transfer), &[]);
         }
@@ -268,31 +304,37 @@ impl<S: Sink> Receive<S> {
                 let text = format!("{sent}, but rank {me} has room for {} bytes", self.sink.capacity());
                 Error::about(from, ErrorKind::Truncated, text)
             }
-            Reason::Type | Reason::Signature => {
-                Error::about(from, ErrorKind::TypeMismatch, format!("{sent}, but rank {me} asked for {wanted}"))
-            }
+            Reason::Type | Reason::Signature => Error::about(
+                from,
+                ErrorKind::TypeMismatch,
+                format!("{sent}, but rank {me} asked for {wanted}"),
+            ),
         }
     }
 }
 
 impl<S: Sink> Operation for Receive<S> {
-    type Output = (S::Filled, Receipt);
-
     #[inline(always)]
-    fn at_once(&mut self, on: &Channel, state: &mut State, spin: Spin<'_>) -> Finished<S> {
-        let from = match self.wanted.from {
-            Some(rank) => Some(on.find_peer(rank)?),
-            None => None,
-        };
-        self.check_poison(on, state).ok()?;
-        let pattern = Pattern::new(on.context, from, self.wanted.tag);
-        let unexpected = &mut state.mailbox.lane(self.wanted.lane).unexpected;
-        if !unexpected.is_empty()
-            && let Some(slot) = unexpected.find(&pattern)
-        {
-            return self.take_from_queue(on, state, slot);
+    fn at_once(&mut self, on: &Channel, state: &mut State, spin: Spin<'_>) -> bool {
+        let from = self.wanted.from.and_then(|rank| on.find_peer(rank));
+        if from.is_some() != self.wanted.from.is_some() || self.check_poison(on, state).is_err() {
+            return false;
         }
-        self.take_from_link(on, state, &pattern, spin)
+        if !state.mailbox.lane(self.wanted.lane).unexpected.is_empty()
+            && let Some(taken) = self.take_from_queue(on, state, from)
+        {
+            return taken;
+        }
+        // Even one look at the link would keep a sibling's send waiting for a cache miss.
+        let Some(from) = from else { return false };
+        !spin.expects_sibling(state) && self.take_from_link(on, state, from, None, spin)
+    }
+
+    #[inline]
+    fn at_once_again(&mut self, on: &Channel, state: &mut State, spin: Spin<'_>) -> bool {
+        let Stage::Posted(slot, Some(from), _) = self.stage else { return false };
+        state.mailbox.lane(self.wanted.lane).posted.get(slot).outcome.is_none()
+            && self.take_from_link(on, state, from, Some(slot), spin)
     }
 
     #[inline]
@@ -315,9 +357,11 @@ impl<S: Sink> Operation for Receive<S> {
     }
 
     #[inline]
-    fn advance(&mut self, on: &Channel, state: &mut State, _: WaiterId) -> Finished<S> {
+    fn advance(&mut self, on: &Channel, state: &mut State, _: WaiterId) -> Option<Result<()>> {
         let message = match &mut self.stage {
-            Stage::Outside => unreachable!("a receive advances only after it has begun"),
+            Stage::Outside | Stage::Received(_) => {
+                unreachable!("a receive advances only while it is under way")
+            }
             Stage::Taking(message) => *message,
             Stage::Posted(slot, source, watch) => {
                 let posted = &mut state.mailbox.lane(self.wanted.lane).posted;
@@ -333,22 +377,24 @@ impl<S: Sink> Operation for Receive<S> {
                 }
             }
         };
-        self.take(on, state, message).or_else(|| self.check_poison(on, state).err().map(Err))
+        self.take(on, state, &message).or_else(|| self.check_poison(on, state).err().map(Err))
     }
 
     /// An unfinished receive takes nothing: its message is the first to be matched again.
     #[inline]
     fn leave(&mut self, state: &mut State) {
         let lane = self.wanted.lane;
-        let message = match std::mem::replace(&mut self.stage, Stage::Outside) {
-            Stage::Outside => return,
-            Stage::Taking(message) => message,
-            Stage::Posted(slot, ..) => match state.mailbox.lane(lane).posted.remove(slot).outcome {
-                Some(Ok(message)) => message,
-                _ => return,
-            },
+        let message = match self.stage {
+            Stage::Outside | Stage::Received(_) => return,
+            Stage::Taking(message) => Some(message),
+            Stage::Posted(slot, ..) => {
+                state.mailbox.lane(lane).posted.remove(slot).outcome.and_then(Result::ok)
+            }
         };
-        state.take_back(lane, message, self.sink.made_space());
+        self.stage = Stage::Outside;
+        if let Some(message) = message {
+            state.take_back(lane, message, self.sink.made_space());
+        }
     }
 }
 
@@ -370,7 +416,7 @@ impl State {
             if !arrival.complete && self.peers.get(from).ended().is_some() {
                 // The rest will never come.
                 let charge = self.mailbox.arrivals.remove(id as usize).charge;
-                return self.refund(from, lane, charge);
+                return self.refund(from, lane, charge, true);
             }
             arrival.disown(delivered);
         }

@@ -114,21 +114,25 @@ impl<P: Payload> Transmit<P> {
 
     #[inline(always)]
     fn check_poison(&self, on: &Channel, state: &State) -> Result<()> {
-        if self.label.lane == Lane::Collective { state.check_poison(on.context, self.label.tag) } else { Ok(()) }
+        if self.label.lane == Lane::Collective {
+            state.check_poison(on.context, self.label.tag)
+        } else {
+            Ok(())
+        }
     }
 }
 
 impl<P: Payload> Operation for Transmit<P> {
-    type Output = ();
-
     fn outlives_finalize(&self, state: &State) -> bool {
         self.transfer.is_some_and(|id| state.transfers[id as usize].owned.is_some())
     }
 
     #[inline(always)]
-    fn at_once(&mut self, on: &Channel, state: &mut State, _: Spin<'_>) -> Option<Result<()>> {
-        let to = on.find_peer(self.to).filter(|_| self.may_go_whole() && self.check_poison(on, state).is_ok())?;
-        state.send_whole(to, on.context, &self.label, self.payload.bytes()).then_some(Ok(()))
+    fn at_once(&mut self, on: &Channel, state: &mut State, _: Spin<'_>) -> bool {
+        let Some(to) = on.find_peer(self.to) else { return false };
+        self.may_go_whole()
+            && self.check_poison(on, state).is_ok()
+            && state.send_whole(to, on.context, &self.label, self.payload.bytes())
     }
 
     fn begin(&mut self, on: &Channel, state: &mut State, me: WaiterId) -> Result<Option<PeerId>> {
@@ -138,7 +142,8 @@ impl<P: Payload> Operation for Transmit<P> {
         state.prepare_link(to, label, bytes.len());
         state.peers.get(to).ended().cloned().map_or(Ok(()), Err)?;
         let sent = self.may_go_whole()
-            && (state.send_whole(to, on.context, label, bytes) || state.queue_whole(to, on.context, label, bytes));
+            && (state.send_whole(to, on.context, label, bytes)
+                || state.queue_whole(to, on.context, label, bytes));
         if !sent {
             let transfer = Transfer {
                 peer: to,
@@ -181,7 +186,8 @@ impl<P: Payload> Operation for Transmit<P> {
         if transfer.is_done() || peer.ended().is_some() {
             state.transfers.remove(id as usize);
         } else if transfer.step != Step::Written && transfer.owned.is_none() && !state.closed {
-            transfer.owned = Some(Owned::Bytes(Bytes::copy_from_slice(&self.payload.bytes()[transfer.sent..])));
+            transfer.owned =
+                Some(Owned::Bytes(Bytes::copy_from_slice(&self.payload.bytes()[transfer.sent..])));
             if transfer.step == Step::Benched {
                 state.stream(id);
             }

@@ -26,6 +26,8 @@ pub(crate) struct State {
     pub(super) transfers: Slab<Transfer>,
     pub(super) waiters: Waiters,
     pub(super) patience: Patience,
+    /// The count of operations when the newest one so far was first polled.
+    pub(super) latest_polled: u32,
     /// Changes whenever a frame or a byte moves.
     pub(super) moved: u64,
     /// Some active link may have output to be pushed.
@@ -65,6 +67,7 @@ impl State {
             transfers: Slab::new(),
             waiters: Waiters::default(),
             patience: Patience::default(),
+            latest_polled: 0,
             moved: 0,
             output_owed: false,
             limits,

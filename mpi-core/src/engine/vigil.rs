@@ -97,7 +97,12 @@ impl<'a> Vigil<'a> {
         })
     }
 
-    fn watch(&mut self, state: &mut State, waker: &Waker, advance: &mut dyn FnMut(&mut State) -> bool) -> Next {
+    fn watch(
+        &mut self,
+        state: &mut State,
+        waker: &Waker,
+        advance: &mut dyn FnMut(&mut State) -> bool,
+    ) -> Next {
         let role = self.role.unwrap_or_else(|| self.enter(state));
         let (engine, in_request) = (self.engine, driven());
         let slow = engine.crowded || self.link.is_none_or(|link| state.peers.get(link).slow_to_poll);
@@ -122,7 +127,11 @@ impl<'a> Vigil<'a> {
             } else if matches!(role, Role::Passenger | Role::Bystander) {
                 state.need(if in_request { Pace::Fast } else { Pace::Brisk });
                 return self.rest(state, waker, role);
-            } else if (look || slow || role != Role::Driver || self.sibling_ready || state.waiters.woken() > 0)
+            } else if (look
+                || slow
+                || role != Role::Driver
+                || self.sibling_ready
+                || state.waiters.woken() > 0)
                 && let Some(next) = self.idle(state, waker, role)
             {
                 return next;

@@ -12,46 +12,60 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 
 /// One kind of operation. Every method runs under the engine's lock, inside the `poll` or `drop` of
-/// the operation's own future, and so may touch what that future borrows.
+/// the operation's own future, and so may touch what that future borrows. An operation keeps its
+/// output for the caller to take, since moving it through these calls would double their time.
 pub(crate) trait Operation {
-    type Output;
-
     /// Whether it goes on once `finalize` has begun.
     fn outlives_finalize(&self, _state: &State) -> bool {
         false
     }
 
-    /// Finishes without leaving a trace in the engine, or returns `None`.
-    fn at_once(&mut self, on: &Channel, state: &mut State, spin: Spin<'_>) -> Option<Result<Self::Output>>;
+    /// The hot path: succeeds without leaving a trace in the engine, or returns false.
+    #[inline(always)]
+    fn at_once(&mut self, _on: &Channel, _state: &mut State, _spin: Spin<'_>) -> bool {
+        false
+    }
+
+    /// The same for a poll after `begin`.
+    #[inline(always)]
+    fn at_once_again(&mut self, _on: &Channel, _state: &mut State, _spin: Spin<'_>) -> bool {
+        false
+    }
 
     /// Takes its place in the order of operations, and names the link that it mostly waits on.
     fn begin(&mut self, on: &Channel, state: &mut State, me: WaiterId) -> Result<Option<PeerId>>;
 
-    fn advance(&mut self, on: &Channel, state: &mut State, me: WaiterId) -> Option<Result<Self::Output>>;
+    fn advance(&mut self, on: &Channel, state: &mut State, me: WaiterId) -> Option<Result<()>>;
 
     /// Leaves the engine. It is called once after `begin`, however the operation ended.
     fn leave(&mut self, state: &mut State);
 }
 
-/// Lets a first poll find out whether it may spin.
+/// Lets an operation find out whether it may spin.
 #[derive(Clone, Copy)]
 pub(crate) struct Spin<'a> {
     engine: &'a Engine,
-    ticket: u32,
+    /// Whether the operation has begun, and so is a waiter itself.
+    begun: bool,
 }
 
 impl Spin<'_> {
-    /// A later operation that has been made may be the other arm of a `join!`, and a spin would
-    /// keep it from being polled.
+    /// An operation that has been made and not polled may be the next arm of a `join!`.
     #[inline(always)]
-    pub(super) fn is_allowed(&self, state: &State) -> bool {
-        self.engine.operations_made() == self.ticket && state.patience.allows_first_spin() && !driven()
+    pub(super) fn expects_sibling(&self, state: &State) -> bool {
+        self.engine.operations_made() != state.latest_polled
     }
 
-    /// Whether to spin on one link, with the lock held and nothing posted.
+    #[inline(always)]
+    fn is_allowed(&self, state: &State) -> bool {
+        (self.begun || !self.expects_sibling(state) && state.patience.allows_first_spin()) && !driven()
+    }
+
+    /// Whether to spin on one link, with the lock held.
     #[inline(always)]
     pub(super) fn on_one_link(&self, state: &State) -> bool {
-        self.is_allowed(state) && !self.engine.crowded && !state.output_owed && state.waiters.is_empty()
+        let alone = state.waiters.len() == usize::from(self.begun) && !state.output_owed;
+        alone && !self.engine.crowded && self.is_allowed(state)
     }
 
     #[inline(always)]
@@ -60,16 +74,23 @@ impl Spin<'_> {
     }
 }
 
+/// How the first poll ended, until the second.
+#[derive(Clone, Copy, PartialEq)]
+enum FirstPoll {
+    SteppedBack,
+    SpunInVain,
+}
+
 #[derive(Clone, Copy)]
 enum Stage {
     Fresh,
-    Waiting { me: WaiterId, link: Option<PeerId>, spun_in_vain: bool },
+    Waiting { me: WaiterId, link: Option<PeerId>, first_poll: Option<FirstPoll> },
     Done,
 }
 
 pub(crate) struct Wait<H: Deref<Target = Channel>, O: Operation> {
     pub on: H,
-    operation: O,
+    pub operation: O,
     stage: Stage,
     /// The count of operations when this one was made.
     ticket: u32,
@@ -85,11 +106,17 @@ impl<H: Deref<Target = Channel>, O: Operation> Wait<H, O> {
         Self { on, operation, stage: Stage::Fresh, ticket }
     }
 
+    /// The same future, with an output that `finish` takes from the operation.
+    #[inline(always)]
+    pub fn then<T, F: Fn(&Channel, &mut O) -> T>(self, finish: F) -> Then<H, O, F> {
+        Then(self, finish)
+    }
+
     #[inline(never)]
-    fn poll_first(&mut self, cx: &mut Context<'_>, must_yield: bool) -> Poll<Result<O::Output>> {
+    fn poll_first(&mut self, cx: &mut Context<'_>, must_yield: bool) -> Poll<Result<()>> {
         let (on, operation) = (&*self.on, &mut self.operation);
         let (engine, in_request) = (&*on.engine, driven());
-        let spin = Spin { engine, ticket: self.ticket };
+        let spin = Spin { engine, begun: false };
         let mut may_spin = false;
         let mut step_back = must_yield;
         let begun = engine.with(|state| {
@@ -100,7 +127,12 @@ impl<H: Deref<Target = Channel>, O: Operation> Wait<H, O> {
             let result = match operation.begin(on, state, me) {
                 Ok(link) => {
                     may_spin = spin.is_allowed(state);
-                    self.stage = Stage::Waiting { me, link, spun_in_vain: may_spin };
+                    let first_poll = Some(if may_spin && !must_yield {
+                        FirstPoll::SpunInVain
+                    } else {
+                        FirstPoll::SteppedBack
+                    });
+                    self.stage = Stage::Waiting { me, link, first_poll };
                     if must_yield { None } else { operation.advance(on, state, me) }
                 }
                 Err(error) => Some(Err(error)),
@@ -130,13 +162,24 @@ impl<H: Deref<Target = Channel>, O: Operation> Wait<H, O> {
 
     /// `first` says, for the first poll, whether it may spin.
     #[inline(never)]
-    fn poll_waiting(&mut self, cx: &mut Context<'_>, first: Option<bool>) -> Poll<Result<O::Output>> {
-        let Stage::Waiting { me, link, spun_in_vain } = &mut self.stage else {
+    fn poll_waiting(&mut self, cx: &mut Context<'_>, first: Option<bool>) -> Poll<Result<()>> {
+        let Stage::Waiting { me, link, first_poll } = &mut self.stage else {
             panic!("a future was polled after it had finished");
         };
         let (on, operation, me) = (&*self.on, &mut self.operation, *me);
-        let judged = first.is_none() && std::mem::take(spun_in_vain);
-        let held_up_sibling = judged.then(|| on.engine.operations_made() != self.ticket);
+        let first_poll = first_poll.take_if(|_| first.is_none());
+        if first_poll == Some(FirstPoll::SteppedBack) {
+            let spin = Spin { engine: &on.engine, begun: true };
+            let left = on
+                .engine
+                .with(|state| operation.at_once_again(on, state, spin).then(|| leave(operation, state, me)));
+            if left.is_some() {
+                self.stage = Stage::Done;
+                return Poll::Ready(Ok(()));
+            }
+        }
+        let spun_in_vain = first_poll == Some(FirstPoll::SpunInVain);
+        let held_up_sibling = spun_in_vain.then(|| on.engine.operations_made() != self.ticket);
         let mut result = Poll::Pending;
         Vigil::new(&on.engine, me, *link, first, held_up_sibling).keep(cx, &mut |state| {
             let finished = match operation.advance(on, state, me) {
@@ -170,7 +213,7 @@ fn leave(operation: &mut impl Operation, state: &mut State, me: WaiterId) -> Opt
 }
 
 impl<H: Deref<Target = Channel>, O: Operation> Future for Wait<H, O> {
-    type Output = Result<O::Output>;
+    type Output = Result<()>;
 
     #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
@@ -184,22 +227,42 @@ impl<H: Deref<Target = Channel>, O: Operation> Future for Wait<H, O> {
             engine.keep_house();
         }
         let mut must_yield = false;
-        let finished = engine.with(|state| {
-            must_yield = state.patience.must_yield();
-            if must_yield || state.closed {
-                return None;
-            }
-            let finished = operation.at_once(on, state, Spin { engine, ticket: this.ticket })?;
-            state.waiters.find_driver();
-            Some(finished)
-        });
-        match finished {
-            Some(result) => {
-                this.stage = Stage::Done;
-                Poll::Ready(result)
-            }
-            None => this.poll_first(cx, must_yield),
+        let finished = engine.with(
+            #[inline(always)]
+            |state| {
+                if this.ticket == engine.operations_made() {
+                    state.latest_polled = this.ticket;
+                }
+                must_yield = state.patience.must_yield();
+                let finished = !must_yield
+                    && !state.closed
+                    && operation.at_once(on, state, Spin { engine, begun: false });
+                if finished {
+                    state.waiters.find_driver();
+                }
+                finished
+            },
+        );
+        if !finished {
+            return this.poll_first(cx, must_yield);
         }
+        this.stage = Stage::Done;
+        Poll::Ready(Ok(()))
+    }
+}
+
+pub(crate) struct Then<H: Deref<Target = Channel>, O: Operation, F>(Wait<H, O>, F);
+
+impl<H: Deref<Target = Channel>, O: Operation, T, F: Fn(&Channel, &mut O) -> T + Unpin> Future
+    for Then<H, O, F>
+{
+    type Output = Result<T>;
+
+    #[inline(always)]
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T>> {
+        let Self(wait, finish) = self.get_mut();
+        std::task::ready!(Pin::new(&mut *wait).poll(cx))?;
+        Poll::Ready(Ok(finish(&wait.on, &mut wait.operation)))
     }
 }
 

@@ -83,7 +83,8 @@ impl Waiters {
     #[inline]
     pub fn add(&mut self, in_request: bool, made: u32) -> WaiterId {
         self.in_requests += usize::from(in_request);
-        self.all.insert(Waiter { in_request, made_at_first: made, made_at_last: made, ..Waiter::default() }) as WaiterId
+        self.all.insert(Waiter { in_request, made_at_first: made, made_at_last: made, ..Waiter::default() })
+            as WaiterId
     }
 
     /// Starts a poll. The old waker is returned, to be dropped outside the lock.
@@ -95,7 +96,8 @@ impl Waiters {
         self.in_requests = self.in_requests + usize::from(in_request) - usize::from(waiter.in_request);
         waiter.in_request = in_request;
         let nudged = std::mem::take(&mut waiter.nudged);
-        let overtaken = made.wrapping_sub(waiter.made_at_first) >= OVERTAKEN_BY && made != waiter.made_at_last;
+        let overtaken =
+            made.wrapping_sub(waiter.made_at_first) >= OVERTAKEN_BY && made != waiter.made_at_last;
         waiter.made_at_last = made;
         let role = match self.driver {
             _ if in_request || nudged && overtaken => Role::Bystander,

@@ -17,7 +17,7 @@ pub struct Header(pub [u64; 4]);
 #[derive(Clone, Copy, Debug)]
 pub struct Frame<'a> {
     /// As it was sent.
-    pub header: Header,
+    pub header: &'a Header,
     /// The payload, or as much of its start as has arrived.
     pub payload: &'a [u8],
     /// How many more bytes [`Link::read_tail`] will give after the release.

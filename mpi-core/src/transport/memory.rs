@@ -58,7 +58,8 @@ impl Transport for MemoryTransport {
         let (me, _) = self.listening.as_ref().ok_or(io::ErrorKind::NotConnected)?;
         let (ours, theirs) = MemoryLink::pair();
         let door = lock(&self.listeners).get(&peer).cloned();
-        door.and_then(|door| door.unbounded_send((*me, theirs)).ok()).ok_or(io::ErrorKind::ConnectionRefused)?;
+        door.and_then(|door| door.unbounded_send((*me, theirs)).ok())
+            .ok_or(io::ErrorKind::ConnectionRefused)?;
         Ok(Box::new(ours))
     }
 
@@ -163,7 +164,11 @@ impl Link for MemoryLink {
             drop(incoming);
             writer.into_iter().for_each(Waker::wake);
         }
-        Ok(self.shown.as_ref().map(|frame| Frame { header: frame.header, payload: &frame.payload, missing: 0 }))
+        Ok(self.shown.as_ref().map(|frame| Frame {
+            header: &frame.header,
+            payload: &frame.payload,
+            missing: 0,
+        }))
     }
 
     fn release(&mut self) {

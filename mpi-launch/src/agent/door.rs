@@ -52,7 +52,13 @@ impl Door {
         let listener = UnixListener::bind(format!("\0{name}"))?;
         let tokens = (0..plan.ranks).map(|_| random_word()).collect::<io::Result<_>>()?;
         let tickets = (0..plan.ranks).map(|_| watch::Sender::new(Ticket::Unused)).collect();
-        let door = Self(Arc::new(Register { name, tokens, tickets, credentials: plan.credentials.clone(), launcher }));
+        let door = Self(Arc::new(Register {
+            name,
+            tokens,
+            tickets,
+            credentials: plan.credentials.clone(),
+            launcher,
+        }));
         let register = door.0.clone();
         tokio::spawn(async move {
             loop {
@@ -71,7 +77,13 @@ impl Door {
 
     pub fn tell(&self, ranks: impl RangeBounds<usize>, message: &ToRank) {
         let message = wire::encode(message);
-        for ticket in self.0.tickets.get((ranks.start_bound().cloned(), ranks.end_bound().cloned())).into_iter().flatten() {
+        for ticket in self
+            .0
+            .tickets
+            .get((ranks.start_bound().cloned(), ranks.end_bound().cloned()))
+            .into_iter()
+            .flatten()
+        {
             if let Ticket::Held { rank, .. } = &*ticket.borrow() {
                 rank.say_encoded(message.clone());
             }
@@ -119,15 +131,17 @@ impl Register {
         let (theirs, ours) = (&check_in.version, env!("CARGO_PKG_VERSION"));
         let ticket = self.tickets[rank].borrow().clone();
         match ticket {
-            Ticket::Unused if theirs != ours => {
-                Err(Admission::Refused(format!("the program has async-mpi {theirs}, and the launcher {ours}")))
-            }
+            Ticket::Unused if theirs != ours => Err(Admission::Refused(format!(
+                "the program has async-mpi {theirs}, and the launcher {ours}"
+            ))),
             Ticket::Unused => {
                 self.tickets[rank].send_replace(Ticket::Held { pid, rank: caller.clone() });
                 Ok(rank)
             }
             Ticket::Held { pid: holder, .. } if holder != pid => Err(Admission::NotARank),
-            _ => Err(Admission::Refused(format!("rank {rank} has joined it once already; launch each run by itself"))),
+            _ => Err(Admission::Refused(format!(
+                "rank {rank} has joined it once already; launch each run by itself"
+            ))),
         }
     }
 }

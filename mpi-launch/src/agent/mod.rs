@@ -39,7 +39,8 @@ pub fn run_agent_if_asked() {
         served
     });
     if let Err(cause) = &served {
-        Failure::new(Failure::OF_LAUNCHER, format!("the agent on {} failed: {cause}", sys::host_name())).report();
+        Failure::new(Failure::OF_LAUNCHER, format!("the agent on {} failed: {cause}", sys::host_name()))
+            .report();
     }
     std::process::exit(served.is_err().into());
 }
@@ -52,8 +53,11 @@ async fn serve() -> io::Result<()> {
     let mut orders = BufReader::new(orders);
     let (launcher, writing) = Mouth::new(writer);
     tokio::spawn(writing);
-    let ToAgent::Start(plan) = wire::read(&mut orders).await? else { return Err(io::ErrorKind::InvalidData.into()) };
-    let (door, pipes, ranks) = (Door::open(&plan, launcher.clone())?, Pipes::new(launcher.clone()), Ranks::default());
+    let ToAgent::Start(plan) = wire::read(&mut orders).await? else {
+        return Err(io::ErrorKind::InvalidData.into());
+    };
+    let (door, pipes, ranks) =
+        (Door::open(&plan, launcher.clone())?, Pipes::new(launcher.clone()), Ranks::default());
     tokio::select! {
         () = obey(orders, &door, &pipes, &ranks) => Ok(()),
         Err(cause) = tend(&plan, &launcher, &door, &pipes, &ranks) => Err(cause),

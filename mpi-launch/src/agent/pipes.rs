@@ -36,7 +36,9 @@ impl Pipes {
 
     pub fn attach(&self, rank: usize, child: Child) -> io::Result<()> {
         let mut readers = self.readers.try_lock().map_err(io::Error::other)?;
-        for (stream, pipe) in [(Stream::Out, child.stdout.map(Into::into)), (Stream::Err, child.stderr.map(Into::into))] {
+        for (stream, pipe) in
+            [(Stream::Out, child.stdout.map(Into::into)), (Stream::Err, child.stderr.map(Into::into))]
+        {
             let pipe = pipe::Receiver::from_owned_fd(pipe.ok_or(io::ErrorKind::NotConnected)?)?;
             readers.spawn(relay(pipe, rank, stream, self.launcher.clone(), self.window.clone()));
         }

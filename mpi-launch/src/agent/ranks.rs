@@ -32,8 +32,15 @@ impl Ranks {
             .process_group(0);
         sys::die_with_this_thread(&mut command);
         let child = command.spawn().map_err(|cause| {
-            let status = if cause.kind() == io::ErrorKind::NotFound { Failure::NOT_FOUND } else { Failure::CANNOT_RUN };
-            Failure::new(status, format!("cannot start {:?} as rank {rank} on {}: {cause}", plan.program, sys::host_name()))
+            let status = if cause.kind() == io::ErrorKind::NotFound {
+                Failure::NOT_FOUND
+            } else {
+                Failure::CANNOT_RUN
+            };
+            Failure::new(
+                status,
+                format!("cannot start {:?} as rank {rank} on {}: {cause}", plan.program, sys::host_name()),
+            )
         })?;
         self.running.borrow_mut().insert(Pid::from_child(&child), rank);
         Ok(child)
@@ -63,7 +70,9 @@ impl Ranks {
     pub fn reap(&self) -> Vec<(usize, Exit)> {
         let ended = std::iter::from_fn(|| wait(WaitOptions::NOHANG).ok().flatten());
         let exits = ended.filter_map(|(pid, status)| {
-            let exit = status.terminating_signal().map_or(Exit::Code(status.exit_status().unwrap_or(1) as u8), Exit::Signal);
+            let exit = status
+                .terminating_signal()
+                .map_or(Exit::Code(status.exit_status().unwrap_or(1) as u8), Exit::Signal);
             Some((self.running.borrow_mut().remove(&pid)?, exit))
         });
         exits.collect()

@@ -45,7 +45,8 @@ fn read(into: &mut [u8]) -> usize {
             continue;
         }
         // Reading the terminal from the background would stop the launcher.
-        if rustix::termios::tcgetpgrp(&stdin).is_ok_and(|foreground| foreground != rustix::process::getpgrp()) {
+        if rustix::termios::tcgetpgrp(&stdin).is_ok_and(|foreground| foreground != rustix::process::getpgrp())
+        {
             std::thread::sleep(BACKGROUND_PAUSE);
             continue;
         }

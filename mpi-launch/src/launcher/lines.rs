@@ -50,7 +50,8 @@ impl Lines {
         if let Some(floor) = self.floor.as_mut().filter(|floor| floor.rank == rank) {
             floor.last_word = now;
             let line;
-            (line, bytes) = bytes.split_at(bytes.iter().position(|&byte| byte == b'\n').map_or(bytes.len(), |at| at + 1));
+            (line, bytes) =
+                bytes.split_at(bytes.iter().position(|&byte| byte == b'\n').map_or(bytes.len(), |at| at + 1));
             self.ready.extend_from_slice(line);
             self.floor.take_if(|_| line.ends_with(b"\n"));
         }
@@ -95,9 +96,14 @@ impl Lines {
             }
             let is_prompt = |&rank: &usize| {
                 let Speaker { unshown, since, ended } = &self.speakers[rank];
-                *ended || unshown.len() > LONGEST_UNSHOWN || since.is_some_and(|since| now >= since + PROMPT_DELAY)
+                *ended
+                    || unshown.len() > LONGEST_UNSHOWN
+                    || since.is_some_and(|since| now >= since + PROMPT_DELAY)
             };
-            let Some(rank) = self.queue.iter().position(is_prompt).and_then(|at| self.queue.remove(at)) else { break };
+            let Some(rank) = self.queue.iter().position(is_prompt).and_then(|at| self.queue.remove(at))
+            else {
+                break;
+            };
             self.show(rank, self.speakers[rank].unshown.len());
             self.speakers[rank].since = None;
             self.floor = Some(Floor { rank, last_word: now });
@@ -119,7 +125,10 @@ impl Lines {
     }
 
     fn show(&mut self, rank: usize, len: usize) {
-        let (unshown, tag) = (&mut self.speakers[rank].unshown, if self.tagged { format!("[{rank}] ") } else { String::new() });
+        let (unshown, tag) = (
+            &mut self.speakers[rank].unshown,
+            if self.tagged { format!("[{rank}] ") } else { String::new() },
+        );
         for line in unshown[..len].split_inclusive(|&byte| byte == b'\n') {
             self.ready.extend_from_slice(tag.as_bytes());
             self.ready.extend_from_slice(line);

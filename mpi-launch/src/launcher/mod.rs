@@ -48,11 +48,17 @@ enum Event {
 type Events = UnboundedSender<Event>;
 
 pub(crate) fn run(job: &Job) -> Result<(), Failure> {
-    let own = |cause: io::Error| Failure::new(Failure::OF_LAUNCHER, format!("cannot launch the job: {cause}"));
+    let own =
+        |cause: io::Error| Failure::new(Failure::OF_LAUNCHER, format!("cannot launch the job: {cause}"));
     if !(1..=Job::MOST_RANKS).contains(&job.ranks) {
-        return Err(own(io::Error::other(format!("{} ranks; a host takes 1 to {}", job.ranks, Job::MOST_RANKS))));
+        return Err(own(io::Error::other(format!(
+            "{} ranks; a host takes 1 to {}",
+            job.ranks,
+            Job::MOST_RANKS
+        ))));
     }
-    let bystanders = (!job.in_test).then(|| sys::adopt_orphans().map(|()| sys::children())).transpose().map_err(own)?;
+    let bystanders =
+        (!job.in_test).then(|| sys::adopt_orphans().map(|()| sys::children())).transpose().map_err(own)?;
     let (mut agent, link) = start_agent(job).map_err(own)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     // Dropping the runtime closes the link, on which the agent ends all that is left.
@@ -87,7 +93,11 @@ async fn supervise(job: &Job, link: UnixStream) -> io::Result<Result<(), Failure
     agent.say(&ToAgent::Start(Plan {
         program: job.program.clone(),
         arguments: job.arguments.clone(),
-        variables: job.transport.iter().map(|choice| (TRANSPORT_VARIABLE.into(), choice.name().into())).collect(),
+        variables: job
+            .transport
+            .iter()
+            .map(|choice| (TRANSPORT_VARIABLE.into(), choice.name().into()))
+            .collect(),
         ranks: job.ranks,
         credentials: Credentials::of_new_job()?,
         forwards_stdin: !job.in_test,
@@ -175,13 +185,18 @@ impl Supervisor {
                     self.stop(libc::SIGTERM, GRACE_AFTER_FAILURE);
                 }
             }
-            ToLauncher::Output(rank, stream, bytes) => return self.output.iter().for_each(|it| it.print(rank, stream, &bytes)),
+            ToLauncher::Output(rank, stream, bytes) => {
+                return self.output.iter().for_each(|it| it.print(rank, stream, &bytes));
+            }
             ToLauncher::InputTaken => return self.input.iter().for_each(input::Taken::notify),
             ToLauncher::Failed(failure) => self.fail(failure),
             ToLauncher::Done => self.output = None,
         }
         if let Some(rank) = self.roster.deserter(self.all_must_join).filter(|_| !self.verdict.is_failure()) {
-            self.fail(Failure::new(1, format!("rank {rank} on {} exited without joining the job", sys::host_name())));
+            self.fail(Failure::new(
+                1,
+                format!("rank {rank} on {} exited without joining the job", sys::host_name()),
+            ));
         }
     }
 

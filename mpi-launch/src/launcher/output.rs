@@ -73,11 +73,18 @@ impl Printer {
         if stream == Stream::Out {
             let preamble = &mut self.preambles[rank];
             let common = preamble.len().min(bytes.len());
-            (fresh, *preamble) =
-                if bytes[..common] == preamble[..common] { (&bytes[common..], &preamble[common..]) } else { (bytes, &[][..]) };
+            (fresh, *preamble) = if bytes[..common] == preamble[..common] {
+                (&bytes[common..], &preamble[common..])
+            } else {
+                (bytes, &[][..])
+            };
         }
         let lines = &mut self.streams[stream as usize];
-        if bytes.is_empty() { lines.end(rank) } else { lines.push(rank, fresh, Instant::now()) }
+        if bytes.is_empty() {
+            lines.end(rank)
+        } else {
+            lines.push(rank, fresh, Instant::now())
+        }
         bytes.len()
     }
 

@@ -14,7 +14,9 @@ pub(super) fn listen(events: &Events) -> io::Result<()> {
             continue;
         }
         let (mut arrivals, events) = (signal(SignalKind::from_raw(number))?, events.clone());
-        tokio::spawn(async move { while arrivals.recv().await.is_some() && events.send(Event::Signal(number)).is_ok() {} });
+        tokio::spawn(async move {
+            while arrivals.recv().await.is_some() && events.send(Event::Signal(number)).is_ok() {}
+        });
     }
     Ok(())
 }

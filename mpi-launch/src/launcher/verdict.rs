@@ -76,7 +76,9 @@ impl Verdict {
         let who = format!("rank {rank} on {}", sys::host_name());
         Err(match self.fates[rank].exit.expect("a culprit has exited") {
             Exit::Code(code) => Failure::new(code, format!("{who} exited with status {code}")),
-            Exit::Signal(number) => Failure::new(128 + number as u8, format!("{who} was killed by {}", name(number))),
+            Exit::Signal(number) => {
+                Failure::new(128 + number as u8, format!("{who} was killed by {}", name(number)))
+            }
         })
     }
 }

@@ -30,7 +30,13 @@ pub(crate) struct Posted<T> {
 
 impl<T> Default for Posted<T> {
     fn default() -> Self {
-        Self { entries: Slab::new(), fresh: None, chains: Chains::default(), index: Index::default(), next_order: 0 }
+        Self {
+            entries: Slab::new(),
+            fresh: None,
+            chains: Chains::default(),
+            index: Index::default(),
+            next_order: 0,
+        }
     }
 }
 
@@ -44,7 +50,8 @@ impl<T> Posted<T> {
     #[inline]
     pub fn post(&mut self, pattern: Pattern, value: T) -> Slot {
         self.next_order += 1;
-        let slot = self.entries.insert(Entry { pattern, order: self.next_order, place: Place::Fresh, value }) as Slot;
+        let slot = self.entries.insert(Entry { pattern, order: self.next_order, place: Place::Fresh, value })
+            as Slot;
         self.fresh = Some(self.chains.insert(self.fresh, slot, |slot| self.entries[slot as usize].order));
         slot
     }
@@ -54,7 +61,8 @@ impl<T> Posted<T> {
     pub fn find(&mut self, envelope: &Envelope) -> Option<Slot> {
         if !self.index.is_empty() {
             let entry = |slot: Slot| &self.entries[slot as usize];
-            let heads = (0..SHAPES).filter_map(|s| self.index.first(&envelope.seen_as(s), |slot| entry(slot).pattern));
+            let heads = (0..SHAPES)
+                .filter_map(|s| self.index.first(&envelope.seen_as(s), |slot| entry(slot).pattern));
             if let Some(earliest) = heads.min_by_key(|&slot| entry(slot).order) {
                 return Some(earliest);
             }

@@ -59,7 +59,8 @@ impl Unexpected {
     pub fn find(&mut self, pattern: &Pattern) -> Option<Slot> {
         let first = self.first?;
         let key = key(&self.messages, pattern.shape);
-        let (index, cursor) = (&mut self.indexes[pattern.shape as usize], &mut self.cursors[pattern.shape as usize]);
+        let (index, cursor) =
+            (&mut self.indexes[pattern.shape as usize], &mut self.cursors[pattern.shape as usize]);
         if let Some(slot) = index.first(pattern, &key) {
             return Some(slot);
         }
@@ -93,7 +94,9 @@ impl Unexpected {
             let index = &mut self.indexes[shape as usize];
             if *cursor == Some(slot) {
                 *cursor = next;
-            } else if !index.is_empty() && cursor.is_none_or(|at| message.order < self.messages[at as usize].order) {
+            } else if !index.is_empty()
+                && cursor.is_none_or(|at| message.order < self.messages[at as usize].order)
+            {
                 index.remove(slot, key(&self.messages, shape));
             }
         }
