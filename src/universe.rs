@@ -123,7 +123,7 @@ impl fmt::Debug for Universe {
 /// A choice of transports for a [`Universe`].
 #[derive(Default)]
 #[must_use]
-pub struct Builder(Vec<Box<dyn Transport>>);
+pub struct Builder(pub(crate) Vec<Box<dyn Transport>>);
 
 impl Builder {
     /// Adds a transport. A rank calls each peer on the first of its transports that reaches it.

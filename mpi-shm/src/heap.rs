@@ -42,10 +42,14 @@ struct Pool {
 impl SharedHeap {
     pub fn new(ranks_on_host: usize) -> Self {
         // Every rank may map every other's segment, and most address space is the application's.
-        let limits = [getrlimit(Resource::As).current.map(|all| all / 8 / ranks_on_host as u64), getrlimit(Resource::Fsize).current];
+        let limits = [
+            getrlimit(Resource::As).current.map(|all| all / 8 / ranks_on_host as u64),
+            getrlimit(Resource::Fsize).current,
+        ];
         let bytes = limits.into_iter().flatten().fold(SEGMENT_BYTES, u64::min).min(isize::MAX as u64 / 8);
         let mut pool = Pool::default();
-        (pool.segment_bytes, pool.carved, pool.free) = (bytes as usize, HEADER_BYTES, vec![Vec::new(); usize::BITS as usize]);
+        (pool.segment_bytes, pool.carved, pool.free) =
+            (bytes as usize, HEADER_BYTES, vec![Vec::new(); usize::BITS as usize]);
         Self(Arc::new(Mutex::new(pool)))
     }
 
@@ -87,7 +91,9 @@ impl Heap for SharedHeap {
 
 impl Pool {
     fn take(&mut self, capacity: usize) -> Option<Free> {
-        if let Some(place) = self.guests.iter().rposition(|guest| guest.segment.capacity(guest.at) == capacity) {
+        if let Some(place) =
+            self.guests.iter().rposition(|guest| guest.segment.capacity(guest.at) == capacity)
+        {
             return self.guests.remove(place);
         }
         if self.own.is_none() {
@@ -114,7 +120,9 @@ impl Pool {
             return self.shelve(&segment, at);
         }
         self.guests.push_back(Free { segment, at });
-        let bytes = |guests: &VecDeque<Free>| guests.iter().map(|guest| guest.segment.committed(guest.at)).sum::<usize>();
+        let bytes = |guests: &VecDeque<Free>| {
+            guests.iter().map(|guest| guest.segment.committed(guest.at)).sum::<usize>()
+        };
         while (self.guests.len() > GUESTS || bytes(&self.guests) > IDLE_BYTES)
             && let Some(Free { segment, at }) = self.guests.pop_front()
         {

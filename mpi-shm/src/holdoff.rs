@@ -40,6 +40,7 @@ impl Holdoff {
         for _ in 0..self.turns {
             std::hint::black_box(());
         }
-        self.turns = if look() { self.turns.saturating_sub(SHORTER) } else { (self.turns + LONGER).min(self.longest) };
+        self.turns =
+            if look() { self.turns.saturating_sub(SHORTER) } else { (self.turns + LONGER).min(self.longest) };
     }
 }

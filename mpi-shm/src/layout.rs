@@ -31,7 +31,8 @@ impl Shape {
     }
 
     pub fn of_mapping(mapping: &Mapping) -> io::Result<Self> {
-        let mut shapes = (SMALLEST_DATA_BYTES.ilog2()..=LARGEST_DATA_BYTES.ilog2()).map(|bits| Self::with_data(1 << bits));
+        let mut shapes =
+            (SMALLEST_DATA_BYTES.ilog2()..=LARGEST_DATA_BYTES.ilog2()).map(|bits| Self::with_data(1 << bits));
         let shape = shapes.find(|shape| shape.mapping_bytes() == mapping.len());
         shape.ok_or_else(|| io::Error::new(io::ErrorKind::InvalidData, "rings of an unknown size"))
     }

@@ -37,13 +37,29 @@ pub(crate) struct ShmLink {
 impl ShmLink {
     /// # Safety
     /// The mapping must be new, and each `side` of it must be taken only once.
-    pub unsafe fn new(mapping: Mapping, side: usize, socket: UnixStream, heap: SharedHeap, crowded: bool) -> io::Result<Self> {
+    pub unsafe fn new(
+        mapping: Mapping,
+        side: usize,
+        socket: UnixStream,
+        heap: SharedHeap,
+        crowded: bool,
+    ) -> io::Result<Self> {
         let (shape, mapping) = (Shape::of_mapping(&mapping)?, Arc::new(mapping));
         mapping.commit(0, shape.data_at(0))?;
         let ring = |side| Mapped::new(mapping.clone(), shape, side);
         // SAFETY: the other side writes the ring that this one reads, and reads the one that it writes.
         let (writer, reader) = unsafe { (Writer::new(ring(side)), Reader::new(ring(1 - side))) };
-        Ok(Self { writer, reader, stores: Stores::default(), holdoff: Holdoff::new(crowded), committed: 0, broken: None, socket, heap, segments: Vec::new() })
+        Ok(Self {
+            writer,
+            reader,
+            stores: Stores::default(),
+            holdoff: Holdoff::new(crowded),
+            committed: 0,
+            broken: None,
+            socket,
+            heap,
+            segments: Vec::new(),
+        })
     }
 
     #[cold]
@@ -63,7 +79,11 @@ impl ShmLink {
 
     #[cold]
     fn peek_after_the_end(&mut self) -> io::Result<Option<Frame<'_>>> {
-        let ending = || self.broken.clone().map_or(io::ErrorKind::UnexpectedEof.into(), |(kind, text)| io::Error::new(kind, text));
+        let ending = || {
+            self.broken
+                .clone()
+                .map_or(io::ErrorKind::UnexpectedEof.into(), |(kind, text)| io::Error::new(kind, text))
+        };
         self.reader.peek()?.map(Some).ok_or_else(ending)
     }
 
@@ -106,7 +126,8 @@ impl Link for ShmLink {
         if payload.len() > INLINE_BYTES && self.writer.reach() > self.committed && !self.commit_more() {
             return Sent::Full;
         }
-        let Some(asleep) = self.writer.push(header, payload, |into, from| self.stores.fill(into, from)) else {
+        let Some(asleep) = self.writer.push(header, payload, |into, from| self.stores.fill(into, from))
+        else {
             return Sent::Full;
         };
         self.holdoff.note_send();
@@ -127,7 +148,11 @@ impl Link for ShmLink {
                 self.reader.has_frame()
             });
         }
-        if self.broken.is_some() || self.reader.is_closed() { self.peek_after_the_end() } else { self.reader.peek() }
+        if self.broken.is_some() || self.reader.is_closed() {
+            self.peek_after_the_end()
+        } else {
+            self.reader.peek()
+        }
     }
 
     fn release(&mut self) {

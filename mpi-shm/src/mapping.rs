@@ -50,7 +50,8 @@ impl Mapping {
         match self.0.advise_range(Advice::PopulateWrite, offset, len) {
             // Before Linux 5.14, pages can only be had by touching them.
             Err(cause) if cause.kind() != io::ErrorKind::InvalidInput => {
-                let text = format!("no room for {len} more of {} bytes of shared memory: {cause}", self.len());
+                let text =
+                    format!("no room for {len} more of {} bytes of shared memory: {cause}", self.len());
                 Err(io::Error::new(io::ErrorKind::OutOfMemory, text))
             }
             _ => Ok(()),
@@ -62,7 +63,8 @@ impl Mapping {
     /// # Safety
     /// Nobody may be using the range.
     pub unsafe fn discard(&self, offset: usize, len: usize) {
-        let (start, end) = (offset.next_multiple_of(LARGEST_PAGE), (offset + len) / LARGEST_PAGE * LARGEST_PAGE);
+        let (start, end) =
+            (offset.next_multiple_of(LARGEST_PAGE), (offset + len) / LARGEST_PAGE * LARGEST_PAGE);
         if start < end {
             // SAFETY: the caller's promise. If it fails, the memory only stays in use.
             let _ = unsafe { self.0.unchecked_advise_range(UncheckedAdvice::Remove, start, end - start) };

@@ -61,7 +61,8 @@ impl Shape {
             return (0, Position { cell, ..position });
         }
         let (span, offset) = (len.next_multiple_of(LINE_BYTES), position.byte & (self.data_bytes - 1));
-        let (offset, skipped) = if offset + span > self.data_bytes { (0, self.data_bytes - offset) } else { (offset, 0) };
+        let (offset, skipped) =
+            if offset + span > self.data_bytes { (0, self.data_bytes - offset) } else { (offset, 0) };
         (offset, Position { cell, byte: position.byte.wrapping_add(skipped + span) })
     }
 }
@@ -116,7 +117,12 @@ impl<S: Storage> Writer<S> {
     /// Returns `None` if there is no room, and otherwise whether to ring the reader's doorbell.
     /// `fill` copies a payload that is not inline.
     #[inline(always)]
-    pub fn push(&mut self, header: &Header, payload: &[u8], fill: impl FnOnce(&mut [u8], &[u8])) -> Option<bool> {
+    pub fn push(
+        &mut self,
+        header: &Header,
+        payload: &[u8],
+        fill: impl FnOnce(&mut [u8], &[u8]),
+    ) -> Option<bool> {
         let shape = self.storage.shape();
         assert!(payload.len() <= shape.max_payload() as usize);
         let len = payload.len() as u32;
@@ -127,7 +133,10 @@ impl<S: Storage> Writer<S> {
         let cell = self.written.cell & (shape.cells - 1);
         if payload.len() > INLINE_BYTES {
             // SAFETY: `can_reach` has shown that the reader is done with these bytes.
-            fill(unsafe { std::slice::from_raw_parts_mut(self.storage.data_mut(offset, len), payload.len()) }, payload);
+            fill(
+                unsafe { std::slice::from_raw_parts_mut(self.storage.data_mut(offset, len), payload.len()) },
+                payload,
+            );
         }
         // SAFETY: likewise for the cell, whose contents the reader leaves alone until it sees the stamp.
         let contents = unsafe { &mut *self.storage.contents_mut(cell) };
@@ -172,7 +181,8 @@ impl<S: Storage> Writer<S> {
         if (INLINE_BYTES as u32 + 1..=LONGEST_CLAIMED).contains(&self.last_len) {
             let span = self.last_len.next_multiple_of(LINE_BYTES);
             let start = self.written.byte.wrapping_add(frames_ahead * span);
-            (0..span / LINE_BYTES).for_each(|line| self.storage.prepare_data(start.wrapping_add(line * LINE_BYTES)));
+            (0..span / LINE_BYTES)
+                .for_each(|line| self.storage.prepare_data(start.wrapping_add(line * LINE_BYTES)));
         }
     }
 
@@ -265,7 +275,10 @@ impl<S: Storage> Reader<S> {
         }
         self.released = self.read;
         let control = self.storage.control();
-        control.released.0.store(u64::from(self.read.byte) << 32 | u64::from(self.read.cell), Ordering::Release); // [reuse]
+        control
+            .released
+            .0
+            .store(u64::from(self.read.byte) << 32 | u64::from(self.read.cell), Ordering::Release); // [reuse]
         control.writer.needs_ringing()
     }
 

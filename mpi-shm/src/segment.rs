@@ -64,7 +64,9 @@ impl Segment {
     /// Whether a block of `capacity` bytes could have its header at `at`.
     pub fn has_room(&self, at: usize, capacity: usize) -> bool {
         let end = at.checked_add(HEADER_BYTES).and_then(|start| start.checked_add(capacity));
-        at >= HEADER_BYTES && at.is_multiple_of(HEADER_BYTES) && end.is_some_and(|end| end <= self.mapping.len())
+        at >= HEADER_BYTES
+            && at.is_multiple_of(HEADER_BYTES)
+            && end.is_some_and(|end| end <= self.mapping.len())
     }
 
     fn block(&self, at: usize) -> &BlockHeader {

@@ -43,7 +43,11 @@ impl Stores {
             return if self.streaming { stream(into, from) } else { copy(into, from) };
         }
         let began = Instant::now();
-        if turn == 1 { stream(into, from) } else { copy(into, from) }
+        if turn == 1 {
+            stream(into, from)
+        } else {
+            copy(into, from)
+        }
         std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
         let cost = began.elapsed().as_nanos() as f32 * 1024.0 / from.len() as f32;
         let usual = &mut self.costs[turn as usize];

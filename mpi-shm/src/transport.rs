@@ -74,7 +74,9 @@ impl Transport for ShmTransport {
         let name = OsStr::from_bytes(address.get(..NAME_BYTES).ok_or(io::ErrorKind::InvalidInput)?);
         let mut socket = loop {
             match UnixStream::connect(name).await {
-                Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => tokio::time::sleep(BUSY_PAUSE).await,
+                Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {
+                    tokio::time::sleep(BUSY_PAUSE).await
+                }
                 socket => break socket?,
             }
         };
