@@ -10,6 +10,8 @@ const LONGEST: u32 = 768;
 /// each other would drift towards the longest.
 const SHORTER: u32 = 4;
 const LONGER: u32 = 3;
+/// A longer frame is not even read in that time.
+const LONGEST_QUESTION_BYTES: usize = 2048;
 
 pub(crate) struct Holdoff {
     turns: u32,
@@ -24,8 +26,8 @@ impl Holdoff {
     }
 
     #[inline(always)]
-    pub fn note_send(&mut self) {
-        self.expects_answer = true;
+    pub fn note_send(&mut self, len: usize) {
+        self.expects_answer = len <= LONGEST_QUESTION_BYTES;
     }
 
     #[inline(always)]

@@ -130,7 +130,7 @@ impl Link for ShmLink {
         else {
             return Sent::Full;
         };
-        self.holdoff.note_send();
+        self.holdoff.note_send(payload.len());
         if asleep {
             socket::ring(&self.socket);
         }

@@ -5,7 +5,7 @@
 //! The reader tells the writer how far it has got only now and then.
 
 use crate::sleeper::Sleeper;
-use mpi_core::copy::copy;
+use mpi_core::raw::copy;
 use mpi_core::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use mpi_core::transport::{Frame, Header};
 use std::io;

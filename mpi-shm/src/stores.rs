@@ -5,7 +5,7 @@
 //! fast. Threads move, and a virtual machine does not say where its cores are, so the writer keeps
 //! timing both.
 
-use mpi_core::copy::copy;
+use mpi_core::raw::{copy, copy_past_cache};
 use std::time::Instant;
 
 /// Below this, the fence that streaming stores need costs more than they save.
@@ -25,7 +25,6 @@ pub(crate) struct Stores {
 }
 
 impl Stores {
-    /// `into` starts on a cache line.
     #[inline(always)]
     pub fn fill(&mut self, into: &mut [u8], from: &[u8]) {
         if from.len() < SMALLEST_STREAMED || !cfg!(target_arch = "x86_64") {
@@ -40,11 +39,11 @@ impl Stores {
         self.copies = self.copies.wrapping_add(1);
         let turn = self.copies % TRIAL_EVERY;
         if turn > 1 {
-            return if self.streaming { stream(into, from) } else { copy(into, from) };
+            return if self.streaming { copy_past_cache(into, from) } else { copy(into, from) };
         }
         let began = Instant::now();
         if turn == 1 {
-            stream(into, from)
+            copy_past_cache(into, from)
         } else {
             copy(into, from)
         }
@@ -55,27 +54,6 @@ impl Stores {
         self.streaming = self.costs[0] > BIAS * self.costs[1];
     }
 }
-
-#[cfg(target_arch = "x86_64")]
-fn stream(into: &mut [u8], from: &[u8]) {
-    use std::arch::x86_64::{__m128i, _mm_sfence, _mm_stream_si128};
-    let (before, vectors, after) = bytemuck::pod_align_to_mut::<u8, [__m128i; 4]>(into);
-    let (start, rest) = from.split_at(before.len());
-    let (lines, end) = rest.as_chunks::<64>();
-    before.copy_from_slice(start);
-    after.copy_from_slice(end);
-    for (into, from) in vectors.iter_mut().zip(lines) {
-        for (into, vector) in into.iter_mut().zip(bytemuck::cast::<_, [__m128i; 4]>(*from)) {
-            // SAFETY: `into` is an aligned vector, and the fence below comes before any other use of it.
-            unsafe { _mm_stream_si128(into, vector) };
-        }
-    }
-    // SAFETY: every x86-64 has SSE.
-    unsafe { _mm_sfence() };
-}
-
-#[cfg(not(target_arch = "x86_64"))]
-use copy as stream;
 
 /// Asks for a cache line ahead of writing to it.
 #[inline(always)]

@@ -32,12 +32,18 @@ impl Call {
         Label { lane: Lane::Collective, tag: self.sequence, datatype, signature: self.signature }
     }
 
-    /// Sends an empty message and waits for one.
     #[inline]
-    pub async fn signal(&self, to: usize, from: usize) -> Result<()> {
+    pub fn is_crowded(&self) -> bool {
+        self.on.is_crowded()
+    }
+
+    /// Sends an empty message, and waits for one.
+    #[inline]
+    pub async fn signal(&self, to: Option<usize>, from: Option<usize>) -> Result<()> {
         let label = self.label(Datatype::slice_of::<u8>());
-        let receive = Receive::new(Wanted::labelled(from, label), SliceSink::<u8>::new(&mut []));
-        Wait::new(&*self.on, Exchange::new(Some(Transmit::new(to, label, &[][..])), Some(receive))).await
+        let receive =
+            from.map(|from| Receive::new(Wanted::labelled(from, label), SliceSink::<u8>::new(&mut [])));
+        Wait::new(&*self.on, Exchange::new(to.map(|to| Transmit::new(to, label, &[][..])), receive)).await
     }
 
     /// Sends an encoded `T`.

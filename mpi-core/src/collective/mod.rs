@@ -21,7 +21,11 @@ impl Comm {
     pub fn barrier(&self) -> impl Future<Output = Result<()>> + Send + use<> {
         let mut call = Call::new(self.channel.clone(), Kind::Barrier);
         async move {
-            let result = barrier::dissemination(&call).await;
+            let result = if call.is_crowded() {
+                barrier::star(&call).await
+            } else {
+                barrier::dissemination(&call).await
+            };
             call.finish(result)
         }
     }

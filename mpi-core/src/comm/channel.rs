@@ -31,6 +31,12 @@ impl Channel {
         self.size
     }
 
+    /// Whether some ranks share a core.
+    #[inline(always)]
+    pub fn is_crowded(&self) -> bool {
+        self.engine.crowded
+    }
+
     #[inline(always)]
     pub fn find_peer(&self, rank: usize) -> Option<PeerId> {
         (rank < self.size).then_some(rank as PeerId)

@@ -100,7 +100,7 @@ impl State {
     }
 
     pub(super) fn note_offer(&mut self, peer: PeerId, id: ArrivalId) {
-        let Arrival { order, lane, len, synchronous, .. } = self.mailbox.arrivals[id as usize];
+        let Arrival { order, lane, len, synchronous, .. } = self.mailbox.arrivals[id];
         // A synchronous sender waits for the receive in any case.
         if synchronous {
         } else if self.limits.pushes(cost_of_transfer(len)) {
@@ -115,7 +115,7 @@ impl State {
 
     /// Notes that an offer's bytes are coming, and says whether that is news.
     pub(super) fn close_offer(&mut self, peer: PeerId, id: ArrivalId) -> bool {
-        let arrival = &mut self.mailbox.arrivals[id as usize];
+        let arrival = &mut self.mailbox.arrivals[id];
         let was_open = std::mem::take(&mut arrival.offered);
         if was_open && self.large_offers.remove(&arrival.order).is_none() {
             self.peers.get(peer).accounts[arrival.lane as usize].starved.remove(&arrival.order);
@@ -125,7 +125,7 @@ impl State {
 
     pub(super) fn pull(&mut self, peer: PeerId, id: ArrivalId) {
         if self.close_offer(peer, id)
-            && let Some(transfer) = self.mailbox.arrivals[id as usize].transfer
+            && let Some(transfer) = self.mailbox.arrivals[id].transfer
         {
             self.send_control(peer, Kind::Pull.control(transfer), &[]);
         }
@@ -167,13 +167,12 @@ impl State {
     }
 
     fn can_absorb(&self, id: ArrivalId) -> bool {
-        cost_of_transfer(self.mailbox.arrivals[id as usize].len)
-            <= self.limits.reserve.saturating_sub(self.lent)
+        cost_of_transfer(self.mailbox.arrivals[id].len) <= self.limits.reserve.saturating_sub(self.lent)
     }
 
     /// Pulls an offer into the engine's own memory.
     pub(super) fn absorb(&mut self, peer: PeerId, id: ArrivalId) {
-        let arrival = &mut self.mailbox.arrivals[id as usize];
+        let arrival = &mut self.mailbox.arrivals[id];
         let (lane, cost) = (arrival.lane, cost_of_transfer(arrival.len));
         arrival.charge = cost;
         self.peers.get(peer).accounts[lane as usize].held += cost;

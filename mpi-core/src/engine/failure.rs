@@ -69,7 +69,9 @@ impl State {
         }
         self.peers.get(id).end(error);
         self.retire_link(id);
-        self.transfers.retain(|_, transfer| transfer.peer != id || transfer.owner.is_some());
+        for orphan in self.transfers.ids_where(|transfer| transfer.peer == id && transfer.owner.is_none()) {
+            self.transfers.discard(orphan);
+        }
         self.peers_ended += 1;
         self.moved += 1;
         self.waiters.wake_all();

@@ -2,7 +2,7 @@
 
 use super::failure::finalized;
 use super::frame::Kind;
-use super::outbound::{Step, TransferId};
+use super::outbound::Step;
 use super::{Operation, PeerId, State, WaiterId};
 use crate::Result;
 use crate::comm::Channel;
@@ -22,12 +22,13 @@ impl Operation for Finalize {
         for &id in &state.met {
             let peer = state.peers.get(id);
             // Borrowed bytes are out of reach, and their futures now fail.
-            peer.streaming.retain(|&id| state.transfers[id as usize].owned.is_some());
+            peer.streaming.retain(|&id| state.transfers[id].owned.is_some());
             peer.sender_called = None;
         }
         // Waiting for a `Pull` would be waiting for the peer's application.
-        let offered = state.transfers.iter().filter(|(_, it)| it.step == Step::Offered && it.owned.is_some());
-        for id in offered.map(|(id, _)| id as TransferId).collect::<Vec<_>>() {
+        for id in
+            state.transfers.ids_where(|transfer| transfer.step == Step::Offered && transfer.owned.is_some())
+        {
             state.stream(id);
         }
         Ok(None)

@@ -7,7 +7,7 @@ use super::outbound::Step;
 use super::progress::overdue;
 use super::waiters::WaiterId;
 use super::{PeerId, State};
-use crate::copy::copy;
+use crate::raw::{copy, copy_past_cache};
 use crate::transport::{Header, WHOLE_PAYLOAD};
 use smallvec::SmallVec;
 use std::io;
@@ -19,6 +19,8 @@ const NOT_WORTH_WAITING_BYTES: usize = 2048;
 const SPILL_STEP_BYTES: usize = 64 << 10;
 /// A claimed length reserves no more than this before the bytes have really come.
 const RESERVE_AHEAD_BYTES: usize = 16 << 20;
+/// A message this long would push its own start out of the cache, so it is written past it.
+const BEYOND_CACHE_BYTES: usize = 12 << 20;
 
 /// What comes next on a link.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -81,7 +83,7 @@ impl State {
                     message
                 } else {
                     let arrival = Arrival::new(lane, order, header.argument(), len, charge);
-                    let arrival = self.mailbox.arrivals.insert(arrival) as ArrivalId;
+                    let arrival = self.mailbox.arrivals.insert(arrival);
                     peer.reading = Reading::Payload { arrival, left: len, shown: true };
                     message(Body::Arrival(arrival))
                 };
@@ -90,7 +92,7 @@ impl State {
             }
             Kind::Data => {
                 let arrival = self.incoming(from, &header)?;
-                let Arrival { len: total, arrived, .. } = self.mailbox.arrivals[arrival as usize];
+                let Arrival { len: total, arrived, .. } = self.mailbox.arrivals[arrival];
                 if len > total - arrived {
                     return Err(malformed("more bytes than the message has"));
                 }
@@ -121,7 +123,7 @@ impl State {
                 // Importing may use up a sleeping link's wake-up.
                 self.activate(from);
                 let block = self.peers.get(from).link.import(fixed(payload)?)?;
-                let arrival = &mut self.mailbox.arrivals[id as usize];
+                let arrival = &mut self.mailbox.arrivals[id];
                 if arrival.arrived != 0 || block.bytes().len() != arrival.len {
                     return Err(malformed("a shared block of the wrong length"));
                 }
@@ -134,7 +136,7 @@ impl State {
             Kind::Pull | Kind::Taken => {
                 let id = header.transfer();
                 // `finalize` sends what it can unasked and forgets the rest, so answers may come late.
-                match self.transfers.get_mut(id as usize).filter(|transfer| transfer.peer == from) {
+                match self.transfers.get_mut(id).filter(|transfer| transfer.peer == from) {
                     Some(transfer)
                         if kind == Kind::Pull && transfer.step == Step::Offered && !self.closed =>
                     {
@@ -192,7 +194,7 @@ impl State {
             offered,
             synchronous: mode & Mode::SYNCHRONOUS != 0,
             ..Arrival::new(lane, order, header.argument(), len, charge)
-        }) as ArrivalId;
+        });
         peer.incoming.insert(header.transfer(), id);
         peer.accounts[lane as usize].held += charge;
         if offered {
@@ -211,7 +213,7 @@ impl State {
             .incoming
             .get(&header.transfer())
             .ok_or_else(|| malformed("bytes of no transfer"))?;
-        if self.mailbox.arrivals[id as usize].offered {
+        if self.mailbox.arrivals[id].offered {
             self.close_offer(from, id);
         }
         Ok(id)
@@ -227,7 +229,7 @@ impl State {
         left: usize,
         shown: bool,
     ) -> io::Result<bool> {
-        let arrival = &mut self.mailbox.arrivals[id as usize];
+        let arrival = &mut self.mailbox.arrivals[id];
         let owner = arrival.owner;
         let mut step = left.min(SPILL_STEP_BYTES);
         let mut ahead = (arrival.len - arrival.arrived).min(RESERVE_AHEAD_BYTES);
@@ -281,14 +283,19 @@ impl State {
         let taken = if shown {
             let payload = link.peek()?.ok_or_else(|| malformed("a frame that vanished"))?.payload;
             let taken = payload.len();
-            copy(into.get_mut(..taken).ok_or_else(|| malformed("a frame that grew"))?, payload);
+            let into = into.get_mut(..taken).ok_or_else(|| malformed("a frame that grew"))?;
+            if self.mailbox.arrivals[id].len < BEYOND_CACHE_BYTES {
+                copy(into, payload)
+            } else {
+                copy_past_cache(into, payload)
+            }
             link.release();
             taken
         } else {
             link.read_tail(into)?
         };
         if shown || taken > 0 {
-            self.mailbox.arrivals[id as usize].delivered += taken;
+            self.mailbox.arrivals[id].delivered += taken;
             self.count_arrived(from, id, taken, into.len() - taken);
         }
         Ok(())
@@ -296,7 +303,7 @@ impl State {
 
     #[inline]
     fn count_arrived(&mut self, from: PeerId, id: ArrivalId, bytes: usize, left_in_frame: usize) {
-        let (peer, arrival) = (self.peers.get(from), &mut self.mailbox.arrivals[id as usize]);
+        let (peer, arrival) = (self.peers.get(from), &mut self.mailbox.arrivals[id]);
         self.moved += 1;
         peer.idle_ticks = 0;
         peer.reading = match left_in_frame {

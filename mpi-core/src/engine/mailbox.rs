@@ -3,10 +3,10 @@
 use super::frame::Lane;
 use super::matching::{Posted, Unexpected};
 use super::message::{Arrival, Body, Message};
+use super::slots::Slots;
 use super::waiters::{WaiterId, Waiters};
 use crate::datatype::{Datatype, Named};
 use hashbrown::HashMap;
-use slab::Slab;
 
 /// What a receive can take.
 #[derive(Clone, Copy, Debug)]
@@ -57,7 +57,7 @@ pub(super) struct Queues {
 #[derive(Default)]
 pub(super) struct Mailbox {
     lanes: [Queues; 2],
-    pub arrivals: Slab<Arrival>,
+    pub arrivals: Slots<Arrival>,
     /// Those who want to hear of every message that nobody takes.
     pub probes: Vec<WaiterId>,
     pub type_names: HashMap<u32, Box<str>>,
@@ -80,7 +80,7 @@ impl Mailbox {
 
     /// Gives a new or returned message to the earliest receive that takes it, and says whose that
     /// is. Otherwise it joins the queue.
-    #[inline]
+    #[inline(always)]
     pub fn admit(&mut self, lane: Lane, message: Message, waiters: &mut Waiters) -> Option<WaiterId> {
         while let Some(slot) = self.lane(lane).posted.find(&message.envelope) {
             let &mut Wish { waiter, terms, .. } = self.lane(lane).posted.withdraw(slot);
@@ -98,37 +98,47 @@ impl Mailbox {
         None
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn set_owner(&mut self, message: &Message, waiter: WaiterId) {
         if let Body::Arrival(id) = message.body() {
-            self.arrivals[id as usize].owner = Some(waiter);
+            self.arrivals[id].owner = Some(waiter);
         }
     }
 
     /// A message's length and signature.
-    #[inline]
+    #[inline(always)]
     pub fn measure(&self, message: &Message) -> (usize, u64) {
         match message.body() {
             Body::Inline(bytes) => (bytes.len(), 0),
-            Body::Arrival(id) => (self.arrivals[id as usize].len, self.arrivals[id as usize].signature),
+            Body::Arrival(id) => (self.arrivals[id].len, self.arrivals[id].signature),
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn check(&mut self, message: &Message, terms: &Terms) -> Result<(), Box<Refusal>> {
         let (len, signature) = self.measure(message);
+        if signature == terms.signature
+            && terms.has_room_for(len)
+            && self.known_to_agree(message.datatype, terms.datatype.id)
+        {
+            return Ok(());
+        }
+        self.examine(*message, *terms)
+    }
+
+    #[inline(never)]
+    fn examine(&mut self, message: Message, terms: Terms) -> Result<(), Box<Refusal>> {
+        let (len, signature) = self.measure(&message);
         let reason = if signature != terms.signature {
             Reason::Signature
-        } else if !self.known_to_agree(message.datatype, terms.datatype.id)
-            && !self.types_agree(message.datatype, terms.datatype, len)
-        {
+        } else if !self.types_agree(message.datatype, terms.datatype, len) {
             Reason::Type
         } else if !terms.has_room_for(len) {
             if len > terms.capacity { Reason::Length } else { Reason::Type }
         } else {
             return Ok(());
         };
-        Err(Box::new(Refusal { message: *message, len, signature, reason }))
+        Err(Box::new(Refusal { message, len, signature, reason }))
     }
 
     #[inline(always)]
@@ -136,9 +146,8 @@ impl Mailbox {
         sent == wanted || (sent, wanted) == self.agreeing
     }
 
-    #[inline(never)]
     fn types_agree(&mut self, sent: u32, wanted: Datatype, len: usize) -> bool {
-        let agree = self.type_named(sent).suits(wanted.named(), len);
+        let agree = sent == wanted.id || self.type_named(sent).suits(wanted.named(), len);
         if agree && len > 0 {
             self.agreeing = (sent, wanted.id);
         }

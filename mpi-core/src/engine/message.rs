@@ -19,9 +19,8 @@ pub(super) struct Message {
     /// Rises with each arrival.
     pub order: u64,
     pub datatype: u32,
-    /// The payload, or an [`ArrivalId`].
-    bytes: [u8; INLINE_BYTES],
-    len: u8,
+    /// The payload and, in the last byte, its length; or an [`ArrivalId`] and `NOT_INLINE`.
+    packed: [u32; 3],
 }
 
 const _: () = assert!(size_of::<Message>() == 40);
@@ -38,27 +37,27 @@ impl Message {
         lane == Lane::User && len <= INLINE_BYTES
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn new(envelope: Envelope, order: u64, datatype: u32, body: Body<'_>) -> Self {
-        let mut bytes = [0; INLINE_BYTES];
-        let len = match body {
-            Body::Inline(payload) => {
-                crate::copy::copy(&mut bytes[..payload.len()], payload);
-                payload.len() as u8
-            }
-            Body::Arrival(id) => {
-                bytes[..4].copy_from_slice(&id.to_ne_bytes());
-                NOT_INLINE
-            }
+        // Put together in registers: narrow stores would stall the copy that follows.
+        let number = |bytes: &[u8]| bytes.iter().rfold(0, |number, &byte| number << 8 | u64::from(byte));
+        let (low, high, len) = match body {
+            Body::Arrival(id) => (id.into(), 0, NOT_INLINE),
+            Body::Inline(payload) => match payload.split_first_chunk() {
+                Some((low, high)) => (u64::from_le_bytes(*low), number(high), payload.len() as u8),
+                None => (number(payload), 0, payload.len() as u8),
+            },
         };
-        Self { envelope, order, datatype, bytes, len }
+        let packed = [low as u32, (low >> 32) as u32, high as u32 | u32::from(len) << 24].map(u32::to_le);
+        Self { envelope, order, datatype, packed }
     }
 
     #[inline(always)]
     pub fn body(&self) -> Body<'_> {
-        match self.len {
-            NOT_INLINE => Body::Arrival(bytemuck::pod_read_unaligned(&self.bytes[..4])),
-            len => Body::Inline(&self.bytes[..usize::from(len)]),
+        let bytes = bytemuck::bytes_of(&self.packed);
+        match bytes[INLINE_BYTES] {
+            NOT_INLINE => Body::Arrival(u32::from_le(self.packed[0])),
+            len => Body::Inline(&bytes[..usize::from(len)]),
         }
     }
 }
@@ -71,7 +70,7 @@ pub(super) enum Store {
 }
 
 impl Store {
-    #[inline]
+    #[inline(always)]
     pub fn bytes(&self) -> &[u8] {
         match self {
             Self::Spilled(bytes) => bytes,
@@ -106,7 +105,7 @@ pub(super) struct Arrival {
 }
 
 impl Arrival {
-    #[inline]
+    #[inline(always)]
     pub fn new(lane: Lane, order: u64, signature: u64, len: usize, charge: usize) -> Self {
         Self {
             lane,
@@ -127,7 +126,7 @@ impl Arrival {
     }
 
     /// The offset in the message of the store's first byte.
-    #[inline]
+    #[inline(always)]
     pub fn stored_from(&self) -> usize {
         self.arrived - self.store.bytes().len()
     }

@@ -25,6 +25,7 @@ mod progress;
 mod receive;
 mod send;
 mod sink;
+mod slots;
 mod state;
 mod tasks;
 #[cfg(test)]
@@ -47,7 +48,7 @@ pub(crate) use wait::{Operation, Spin, Wait};
 pub(crate) use waiters::WaiterId;
 
 use crate::Bootstrap;
-use crate::lock::Lock;
+use crate::raw::Lock;
 use crate::sync::Hint;
 use crate::transport::Heap;
 use bell::Bell;
@@ -63,7 +64,7 @@ pub(crate) struct Engine {
     bell: Arc<Bell>,
     /// Counts operations as they are made, polled or not. Racing threads may lose counts.
     made: Hint,
-    crowded: bool,
+    pub crowded: bool,
     pub heap: Option<Arc<dyn Heap>>,
     pub bootstrap: Arc<dyn Bootstrap>,
 }

@@ -160,20 +160,19 @@ impl State {
         label: &Label,
         mut transfer: Transfer,
     ) -> TransferId {
-        let (to, id, cost) =
-            (transfer.peer, self.transfers.vacant_key() as TransferId, cost_of_transfer(transfer.len));
+        let (to, cost) = (transfer.peer, cost_of_transfer(transfer.len));
         let peer = self.peers.get(to);
         let credit = &mut peer.accounts[label.lane as usize].credit;
         let pushed = cost <= *credit && (self.limits.pushes(cost) || to == self.me);
         if pushed {
             *credit -= cost;
-            peer.streaming.push_back(id);
             transfer.step = Step::Streaming;
         }
         let mode = if pushed { 0 } else { Mode::OFFERED }
             | if transfer.awaits_receipt { Mode::SYNCHRONOUS } else { 0 };
         let details = [transfer.len as u64, mode];
-        self.transfers.insert(transfer);
+        let id = self.transfers.insert(transfer);
+        peer.streaming.extend(pushed.then_some(id));
         let haste = if pushed { Haste::WithNext } else { Haste::Now };
         self.send_in_order(to, label.header(Kind::Begin, context, id), bytemuck::bytes_of(&details), haste);
         self.owe_output(to);
@@ -207,7 +206,7 @@ impl State {
 
     /// Puts a transfer in line to send its bytes.
     pub(super) fn stream(&mut self, id: TransferId) {
-        let transfer = &mut self.transfers[id as usize];
+        let transfer = &mut self.transfers[id];
         transfer.step = Step::Streaming;
         let to = transfer.peer;
         self.peers.get(to).streaming.push_back(id);
@@ -226,7 +225,7 @@ impl State {
             && let Some(&id) = peer.streaming.front()
         {
             let borrowed = mine.filter(|&(my_id, _)| my_id == id).map(|(_, bytes)| bytes);
-            if borrowed.is_some() || self.transfers[id as usize].owned.is_some() {
+            if borrowed.is_some() || self.transfers[id].owned.is_some() {
                 self.write_piece(to, id, borrowed.unwrap_or_default());
             } else {
                 self.call_sender(to, id);
@@ -239,7 +238,7 @@ impl State {
     }
 
     fn write_piece(&mut self, to: PeerId, id: TransferId, borrowed: &[u8]) {
-        let (peer, transfer) = (self.peers.get(to), &mut self.transfers[id as usize]);
+        let (peer, transfer) = (self.peers.get(to), &mut self.transfers[id]);
         peer.sender_called = None;
         if let Some(Owned::Block(block)) = &transfer.owned
             && transfer.sent == 0
@@ -271,7 +270,7 @@ impl State {
 
     /// Only its future may touch a borrowed buffer. One that stays away holds up no other transfer.
     fn call_sender(&mut self, to: PeerId, id: TransferId) {
-        let (peer, transfer) = (self.peers.get(to), &mut self.transfers[id as usize]);
+        let (peer, transfer) = (self.peers.get(to), &mut self.transfers[id]);
         if !peer.link.flush() {
             peer.sender_called = None;
             return;
@@ -287,11 +286,11 @@ impl State {
 
     /// Tells a transfer's owner if it is done, or forgets it if there is none.
     pub(super) fn settle_transfer(&mut self, id: TransferId) {
-        let transfer = &self.transfers[id as usize];
+        let transfer = &self.transfers[id];
         match transfer.owner {
             _ if !transfer.is_done() => {}
             Some(owner) => self.waiters.wake(owner),
-            None => drop(self.transfers.remove(id as usize)),
+            None => self.transfers.discard(id),
         }
     }
 
@@ -299,7 +298,7 @@ impl State {
     pub(super) fn has_orphaned_output(&mut self) -> bool {
         self.active.iter().any(|&id| {
             let peer = self.peers.get(id);
-            let owned = |&id: &TransferId| self.transfers[id as usize].owned.is_some();
+            let owned = |&id: &TransferId| self.transfers[id].owned.is_some();
             peer.unflushed || !peer.outbox.is_empty() || peer.streaming.front().is_some_and(owned)
         })
     }

@@ -120,7 +120,7 @@ impl State {
             return true;
         }
         let awaits_receiver = matches!(peer.reading, Reading::Payload { arrival, shown, .. }
-            if shown || self.mailbox.arrivals[arrival as usize].owner_called.is_some_and(|at| at.elapsed() < GRACE));
+            if shown || self.mailbox.arrivals[arrival].owner_called.is_some_and(|at| at.elapsed() < GRACE));
         if awaits_receiver || peer.sender_called.is_some() {
             return false;
         }

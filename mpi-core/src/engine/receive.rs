@@ -10,8 +10,8 @@ use super::message::{Arrival, ArrivalId, Body, Message, Store};
 use super::sink::Sink;
 use super::{Operation, PeerId, Spin, State, WaiterId};
 use crate::comm::Channel;
-use crate::copy::copy;
 use crate::datatype::Datatype;
+use crate::raw::copy;
 use crate::transport::Frame;
 use crate::{Error, ErrorKind, Result, Source, Status, Tag};
 
@@ -77,7 +77,7 @@ impl Receipt {
                 ..Arrival::new(Lane::User, self.order, 0, self.len, 0)
             });
             let envelope = Envelope { context: on.context, peer: self.peer, tag: self.tag };
-            let message = Message::new(envelope, self.order, self.datatype, Body::Arrival(id as ArrivalId));
+            let message = Message::new(envelope, self.order, self.datatype, Body::Arrival(id));
             state.mailbox.admit(Lane::User, message, &mut state.waiters);
         });
     }
@@ -194,7 +194,7 @@ impl<S: Sink> Receive<S> {
         let is_here = match message.body() {
             Body::Inline(_) => true,
             Body::Arrival(id) => {
-                let arrival = &state.mailbox.arrivals[id as usize];
+                let arrival = &state.mailbox.arrivals[id];
                 arrival.complete && arrival.len <= COPY_STEP_BYTES
             }
         };
@@ -208,7 +208,7 @@ impl<S: Sink> Receive<S> {
     }
 
     /// Moves what there is of a matched message into the sink.
-    #[inline]
+    #[inline(always)]
     fn take(&mut self, on: &Channel, state: &mut State, message: &Message) -> Option<Result<()>> {
         let (from, lane) = (message.envelope.peer, self.wanted.lane);
         let taken = match message.body() {
@@ -239,7 +239,7 @@ impl<S: Sink> Receive<S> {
         from: PeerId,
         id: ArrivalId,
     ) -> Result<Option<usize>> {
-        let arrival = &mut state.mailbox.arrivals[id as usize];
+        let arrival = &mut state.mailbox.arrivals[id];
         let len = arrival.len;
         arrival.owner_called = None;
         if arrival.offered {
@@ -255,13 +255,14 @@ impl<S: Sink> Receive<S> {
                 state.lose_peer(from, &cause);
             }
         }
-        let arrival = &state.mailbox.arrivals[id as usize];
+        let arrival = &state.mailbox.arrivals[id];
         if !arrival.complete {
             return state.peers.get(from).ended().cloned().map_or(Ok(None), Err);
         } else if arrival.delivered < len {
             return Ok(None);
         }
-        let Arrival { lane, charge, synchronous, transfer, .. } = state.mailbox.arrivals.remove(id as usize);
+        let Arrival { lane, charge, synchronous, transfer, .. } = *arrival;
+        state.mailbox.arrivals.discard(id);
         state.refund(from, lane, charge, true);
         if let Some(transfer) = transfer.filter(|_| synchronous) {
             state.send_control(from, Kind::Taken.control(transfer), &[]);
@@ -330,14 +331,14 @@ impl<S: Sink> Operation for Receive<S> {
         !spin.expects_sibling(state) && self.take_from_link(on, state, from, None, spin)
     }
 
-    #[inline]
+    #[inline(always)]
     fn at_once_again(&mut self, on: &Channel, state: &mut State, spin: Spin<'_>) -> bool {
         let Stage::Posted(slot, Some(from), _) = self.stage else { return false };
         state.mailbox.lane(self.wanted.lane).posted.get(slot).outcome.is_none()
             && self.take_from_link(on, state, from, Some(slot), spin)
     }
 
-    #[inline]
+    #[inline(always)]
     fn begin(&mut self, on: &Channel, state: &mut State, me: WaiterId) -> Result<Option<PeerId>> {
         self.check_poison(on, state)?;
         let (pattern, lane, terms) = (state.expect(on, &self.wanted)?, self.wanted.lane, self.terms());
@@ -354,6 +355,11 @@ impl<S: Sink> Operation for Receive<S> {
         state.activate(message.envelope.peer);
         self.stage = Stage::Taking(message);
         Ok(Some(message.envelope.peer))
+    }
+
+    #[inline(always)]
+    fn has_only_queued(&self) -> bool {
+        matches!(self.stage, Stage::Posted(..))
     }
 
     #[inline]
@@ -388,7 +394,10 @@ impl<S: Sink> Operation for Receive<S> {
             Stage::Outside | Stage::Received(_) => return,
             Stage::Taking(message) => Some(message),
             Stage::Posted(slot, ..) => {
-                state.mailbox.lane(lane).posted.remove(slot).outcome.and_then(Result::ok)
+                let posted = &mut state.mailbox.lane(lane).posted;
+                let outcome = posted.get(slot).outcome.take();
+                posted.remove(slot);
+                outcome.and_then(Result::ok)
             }
         };
         self.stage = Stage::Outside;
@@ -400,7 +409,7 @@ impl<S: Sink> Operation for Receive<S> {
 
 impl State {
     /// Gets ready to hear from the ranks that `wanted` names.
-    #[inline]
+    #[inline(always)]
     pub(super) fn expect(&mut self, on: &Channel, wanted: &Wanted) -> Result<Pattern> {
         let from = wanted.from.map(|rank| on.peer(rank)).transpose()?;
         if let Some(peer) = from {
@@ -412,10 +421,11 @@ impl State {
 
     fn take_back(&mut self, lane: Lane, message: Message, delivered: &[u8]) {
         if let Body::Arrival(id) = message.body() {
-            let (arrival, from) = (&mut self.mailbox.arrivals[id as usize], message.envelope.peer);
+            let (arrival, from) = (&mut self.mailbox.arrivals[id], message.envelope.peer);
             if !arrival.complete && self.peers.get(from).ended().is_some() {
                 // The rest will never come.
-                let charge = self.mailbox.arrivals.remove(id as usize).charge;
+                let charge = arrival.charge;
+                self.mailbox.arrivals.discard(id);
                 return self.refund(from, lane, charge, true);
             }
             arrival.disown(delivered);

@@ -124,7 +124,7 @@ impl<P: Payload> Transmit<P> {
 
 impl<P: Payload> Operation for Transmit<P> {
     fn outlives_finalize(&self, state: &State) -> bool {
-        self.transfer.is_some_and(|id| state.transfers[id as usize].owned.is_some())
+        self.transfer.is_some_and(|id| state.transfers[id].owned.is_some())
     }
 
     #[inline(always)]
@@ -161,7 +161,7 @@ impl<P: Payload> Operation for Transmit<P> {
 
     fn advance(&mut self, on: &Channel, state: &mut State, _: WaiterId) -> Option<Result<()>> {
         let Some(id) = self.transfer else { return Some(Ok(())) };
-        let Transfer { peer, step, .. } = state.transfers[id as usize];
+        let Transfer { peer, step, .. } = state.transfers[id];
         let ended = state.peers.get(peer).ended().cloned();
         if ended.is_none() && !state.closed {
             if step == Step::Benched {
@@ -171,7 +171,7 @@ impl<P: Payload> Operation for Transmit<P> {
                 state.write_link(peer, Some((id, self.payload.bytes())));
             }
         }
-        if state.transfers[id as usize].is_done() {
+        if state.transfers[id].is_done() {
             return Some(Ok(()));
         }
         ended.or(self.check_poison(on, state).err()).map(Err)
@@ -180,11 +180,11 @@ impl<P: Payload> Operation for Transmit<P> {
     /// An unfinished send still arrives whole: the engine keeps a copy of the rest.
     fn leave(&mut self, state: &mut State) {
         let Some(id) = self.transfer.take() else { return };
-        let transfer = &mut state.transfers[id as usize];
+        let transfer = &mut state.transfers[id];
         transfer.owner = None;
         let peer = state.peers.get(transfer.peer);
         if transfer.is_done() || peer.ended().is_some() {
-            state.transfers.remove(id as usize);
+            state.transfers.discard(id);
         } else if transfer.step != Step::Written && transfer.owned.is_none() && !state.closed {
             transfer.owned =
                 Some(Owned::Bytes(Bytes::copy_from_slice(&self.payload.bytes()[transfer.sent..])));

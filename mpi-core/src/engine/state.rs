@@ -8,10 +8,10 @@ use super::mailbox::Mailbox;
 use super::outbound::Transfer;
 use super::patience::Patience;
 use super::peer::{Peer, Peers, Phase};
+use super::slots::Slots;
 use super::waiters::Waiters;
 use crate::Bootstrap;
 use crate::transport::{Link, MemoryLink};
-use slab::Slab;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -23,7 +23,7 @@ pub(crate) struct State {
     /// The peers whose links are polled.
     pub(super) active: Vec<PeerId>,
     pub(super) mailbox: Mailbox,
-    pub(super) transfers: Slab<Transfer>,
+    pub(super) transfers: Slots<Transfer>,
     pub(super) waiters: Waiters,
     pub(super) patience: Patience,
     /// The count of operations when the newest one so far was first polled.
@@ -64,7 +64,7 @@ impl State {
             met: Vec::new(),
             active: Vec::new(),
             mailbox: Mailbox::default(),
-            transfers: Slab::new(),
+            transfers: Slots::default(),
             waiters: Waiters::default(),
             patience: Patience::default(),
             latest_polled: 0,

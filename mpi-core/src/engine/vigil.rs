@@ -3,7 +3,7 @@
 use super::bell::Pace;
 use super::waiters::{Role, WaiterId};
 use super::{Engine, PeerId, State, driven};
-use crate::sync::yield_now;
+use crate::sync::{spin_loop, yield_now};
 use std::task::{Context, Waker};
 use std::time::{Duration, Instant};
 
@@ -16,7 +16,7 @@ const TURN: Duration = Duration::from_micros(15);
 /// The same for a poll that keeps moving bytes.
 const BUSY_TURN: Duration = Duration::from_micros(500);
 /// Rounds between looks at the clock and at other links, which each cost more than a round.
-const ROUNDS_PER_LOOK: u32 = if cfg!(test) { 1 } else { 32 };
+const ROUNDS_PER_LOOK: u32 = if cfg!(test) { 1 } else { 16 };
 
 enum Next {
     /// The operation is over, or will be woken.
@@ -122,7 +122,7 @@ impl<'a> Vigil<'a> {
             }
             if state.moved != before {
                 if (look || slow) && self.has_been_busy(state) {
-                    return self.nudge(state, waker);
+                    return self.nudge(state);
                 }
             } else if matches!(role, Role::Passenger | Role::Bystander) {
                 state.need(if in_request { Pace::Fast } else { Pace::Brisk });
@@ -135,6 +135,9 @@ impl<'a> Vigil<'a> {
                 && let Some(next) = self.idle(state, waker, role)
             {
                 return next;
+            }
+            if state.moved == before {
+                spin_loop();
             }
             if engine.state.is_wanted() {
                 return Next::YieldCore;
@@ -182,7 +185,7 @@ impl<'a> Vigil<'a> {
         let (now, running, waiting) = self.look_at_clock(state);
         let quiet = state.patience.quiet_for(now, state.moved);
         if self.sibling_ready || state.waiters.woken() > 0 && quiet < SPIN {
-            return Some(self.nudge(state, waker));
+            return Some(self.nudge(state));
         }
         if state.patience.is_spent(quiet) && state.park_all() {
             state.patience.note_sleep();
@@ -190,35 +193,32 @@ impl<'a> Vigil<'a> {
         }
         let turn = if self.first.is_some() && !self.engine.crowded { FIRST_TURN } else { TURN };
         if role != Role::Driver || waiting >= turn || running >= BUSY_TURN {
-            Some(self.nudge(state, waker))
+            Some(self.nudge(state))
         } else {
             (self.engine.crowded || quiet >= SPIN).then_some(Next::YieldCore)
         }
     }
 
-    fn nudge(&mut self, state: &mut State, waker: &Waker) -> Next {
-        state.step_back(self.me, self.keep_waker(waker));
+    fn nudge(&mut self, state: &mut State) -> Next {
+        state.step_back(self.me);
         Next::Nudge
     }
 
     fn rest(&mut self, state: &mut State, waker: &Waker, role: Role) -> Next {
         state.hand_over_output();
-        state.waiters.rest(self.me, self.keep_waker(waker), role);
+        let waker = self.old_waker.take_if(|old| old.will_wake(waker)).unwrap_or_else(|| waker.clone());
+        state.waiters.rest(self.me, waker, role);
         Next::Return
-    }
-
-    fn keep_waker(&mut self, waker: &Waker) -> Waker {
-        self.old_waker.take_if(|old| old.will_wake(waker)).unwrap_or_else(|| waker.clone())
     }
 }
 
 impl State {
     /// Ends a poll of a future that is about to wake itself.
     #[inline]
-    pub(super) fn step_back(&mut self, me: WaiterId, waker: Waker) {
+    pub(super) fn step_back(&mut self, me: WaiterId) {
         self.patience.note_yield();
         self.hand_over_output();
-        self.waiters.nudge(me, waker);
+        self.waiters.nudge(me);
     }
 
     /// Makes sure that output does not wait for a task that may not come back.

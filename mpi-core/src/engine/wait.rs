@@ -35,6 +35,12 @@ pub(crate) trait Operation {
     /// Takes its place in the order of operations, and names the link that it mostly waits on.
     fn begin(&mut self, on: &Channel, state: &mut State, me: WaiterId) -> Result<Option<PeerId>>;
 
+    /// Whether `begin` has left nothing for `advance` to do until a frame comes.
+    #[inline(always)]
+    fn has_only_queued(&self) -> bool {
+        false
+    }
+
     fn advance(&mut self, on: &Channel, state: &mut State, me: WaiterId) -> Option<Result<()>>;
 
     /// Leaves the engine. It is called once after `begin`, however the operation ended.
@@ -133,7 +139,11 @@ impl<H: Deref<Target = Channel>, O: Operation> Wait<H, O> {
                         FirstPoll::SteppedBack
                     });
                     self.stage = Stage::Waiting { me, link, first_poll };
-                    if must_yield { None } else { operation.advance(on, state, me) }
+                    if must_yield || operation.has_only_queued() {
+                        None
+                    } else {
+                        operation.advance(on, state, me)
+                    }
                 }
                 Err(error) => Some(Err(error)),
             };
@@ -145,7 +155,7 @@ impl<H: Deref<Target = Channel>, O: Operation> Wait<H, O> {
             step_back |= !may_spin && !in_request && !state.output_owed;
             if step_back {
                 state.patience.note_skipped_spin();
-                state.step_back(me, cx.waker().clone());
+                state.step_back(me);
             }
             Poll::Pending
         });
@@ -205,7 +215,7 @@ impl<H: Deref<Target = Channel>, O: Operation> Wait<H, O> {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn leave(operation: &mut impl Operation, state: &mut State, me: WaiterId) -> Option<std::task::Waker> {
     operation.leave(state);
     state.hand_over_output();

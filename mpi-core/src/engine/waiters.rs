@@ -1,6 +1,6 @@
 //! The futures that wait, and which of them drives the links for the rest.
 
-use slab::Slab;
+use super::slots::Slots;
 use smallvec::SmallVec;
 use std::task::Waker;
 
@@ -25,7 +25,7 @@ pub(super) enum Role {
 
 #[derive(Default)]
 struct Waiter {
-    /// `None` while it is being polled or has been woken.
+    /// `None` while it is being polled, or is sure to be.
     waker: Option<Waker>,
     in_request: bool,
     woken: bool,
@@ -40,7 +40,7 @@ struct Waiter {
 
 #[derive(Default)]
 pub(super) struct Waiters {
-    all: Slab<Waiter>,
+    all: Slots<Waiter>,
     driver: Option<WaiterId>,
     passengers: Vec<WaiterId>,
     in_requests: usize,
@@ -58,7 +58,7 @@ impl Waiters {
 
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
-        self.all.is_empty()
+        self.all.len() == 0
     }
 
     pub fn any_in_requests(&self) -> bool {
@@ -66,7 +66,7 @@ impl Waiters {
     }
 
     /// How many futures could move if their executors got to them.
-    #[inline]
+    #[inline(always)]
     pub fn woken(&self) -> usize {
         self.woken
     }
@@ -80,18 +80,17 @@ impl Waiters {
         std::mem::take(&mut self.due)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, in_request: bool, made: u32) -> WaiterId {
         self.in_requests += usize::from(in_request);
         self.all.insert(Waiter { in_request, made_at_first: made, made_at_last: made, ..Waiter::default() })
-            as WaiterId
     }
 
     /// Starts a poll. The old waker is returned, to be dropped outside the lock.
-    #[inline]
+    #[inline(always)]
     pub fn enter(&mut self, id: WaiterId, in_request: bool, made: u32) -> (Role, Option<Waker>) {
         self.unseat(id);
-        let waiter = &mut self.all[id as usize];
+        let waiter = &mut self.all[id];
         self.woken -= usize::from(std::mem::take(&mut waiter.woken));
         self.in_requests = self.in_requests + usize::from(in_request) - usize::from(waiter.in_request);
         waiter.in_request = in_request;
@@ -109,10 +108,9 @@ impl Waiters {
     }
 
     /// Ends a poll after which the future wakes itself.
-    #[inline]
-    pub fn nudge(&mut self, id: WaiterId, waker: Waker) {
-        let waiter = &mut self.all[id as usize];
-        waiter.waker = Some(waker);
+    #[inline(always)]
+    pub fn nudge(&mut self, id: WaiterId) {
+        let waiter = &mut self.all[id];
         if !waiter.in_request {
             waiter.nudged = true;
             self.driver = Some(id);
@@ -121,7 +119,7 @@ impl Waiters {
 
     /// Ends a poll after which the future waits to be woken.
     pub fn rest(&mut self, id: WaiterId, waker: Waker, role: Role) {
-        let waiter = &mut self.all[id as usize];
+        let waiter = &mut self.all[id];
         waiter.waker = Some(waker);
         if role != Role::Bystander {
             waiter.seat = Some(self.passengers.len());
@@ -130,15 +128,17 @@ impl Waiters {
         self.driver.take_if(|driver| *driver == id);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, id: WaiterId) -> Option<Waker> {
         self.unseat(id);
-        let waiter = self.all.remove(id as usize);
+        let waiter = &mut self.all[id];
         self.woken -= usize::from(waiter.woken);
         self.in_requests -= usize::from(waiter.in_request);
+        let waker = waiter.waker.take();
+        self.all.discard(id);
         self.driver.take_if(|driver| *driver == id);
         self.find_driver();
-        waiter.waker
+        waker
     }
 
     /// Wakes a passenger to drive, if nobody does.
@@ -154,34 +154,32 @@ impl Waiters {
     fn appoint(&mut self, id: WaiterId) {
         self.unseat(id);
         self.driver = Some(id);
-        let waiter = &mut self.all[id as usize];
-        waiter.nudged = true;
+        let waiter = &mut self.all[id];
+        waiter.nudged = !waiter.woken;
         self.due.extend(waiter.waker.take());
     }
 
-    #[inline]
+    #[inline(always)]
     fn unseat(&mut self, id: WaiterId) {
-        if let Some(seat) = self.all[id as usize].seat.take() {
+        if let Some(seat) = self.all[id].seat.take() {
             self.passengers.swap_remove(seat);
             if let Some(&moved) = self.passengers.get(seat) {
-                self.all[moved as usize].seat = Some(seat);
+                self.all[moved].seat = Some(seat);
             }
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn wake(&mut self, id: WaiterId) {
-        let waiter = &mut self.all[id as usize];
-        if let Some(waker) = waiter.waker.take() {
-            self.due.push(waker);
-            waiter.nudged = false;
+        let waiter = &mut self.all[id];
+        if std::mem::take(&mut waiter.nudged) || waiter.waker.is_some() {
+            self.due.extend(waiter.waker.take());
             waiter.woken = !waiter.in_request;
             self.woken += usize::from(waiter.woken);
         }
     }
 
     pub fn wake_all(&mut self) {
-        let ids: Vec<_> = self.all.iter().map(|(id, _)| id as WaiterId).collect();
-        ids.into_iter().for_each(|id| self.wake(id));
+        self.all.ids_where(|_| true).into_iter().for_each(|id| self.wake(id));
     }
 }

@@ -5,6 +5,7 @@
 //! no entry is passed over twice.
 
 mod chain;
+mod index;
 mod posted;
 mod unexpected;
 
@@ -64,14 +65,13 @@ impl Pattern {
             && (self.fixed.peer == envelope.peer || self.shape & ANY_PEER != 0)
     }
 
-    /// Runs of eight tags land in neighbouring buckets, which spares a long backlog most of its
-    /// cache misses. The table tells neighbours apart by the top bits.
-    #[inline]
+    /// Each run of 256 tags hashes to consecutive numbers.
+    #[inline(always)]
     fn hash(&self) -> u64 {
         let Envelope { context, peer, tag } = self.fixed;
-        let run = u64::from(peer) << 32 | u64::from(self.shape) << 29 | u64::from(tag >> 3);
-        let product = u128::from(run ^ context) * 0x9e37_79b9_7f4a_7c15;
-        let place = u64::from(tag & 7);
-        ((product >> 64) as u64 ^ product as u64) ^ place ^ place << 60
+        let product =
+            u128::from((u64::from(peer) << 32 | u64::from(tag >> 8)) ^ context) * 0x9e37_79b9_7f4a_7c15;
+        (((product >> 64) as u64 ^ product as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 24)
+            + u64::from(tag & 255)
     }
 }

@@ -1,8 +1,9 @@
 //! Receives that wait for a message.
 
-use super::chain::{Chains, Index, Slot};
+use super::chain::{Chains, Slot};
+use super::index::Index;
 use super::{Envelope, Pattern, SHAPES};
-use slab::Slab;
+use crate::engine::slots::Slots;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Place {
@@ -20,7 +21,7 @@ struct Entry<T> {
 
 /// An entry outlives its match, so that it can hold the outcome until its future is polled.
 pub(crate) struct Posted<T> {
-    entries: Slab<Entry<T>>,
+    entries: Slots<Entry<T>>,
     /// Those that no message has passed over. All are later than any in `index`.
     fresh: Option<Slot>,
     chains: Chains,
@@ -31,7 +32,7 @@ pub(crate) struct Posted<T> {
 impl<T> Default for Posted<T> {
     fn default() -> Self {
         Self {
-            entries: Slab::new(),
+            entries: Slots::default(),
             fresh: None,
             chains: Chains::default(),
             index: Index::default(),
@@ -47,20 +48,29 @@ impl<T> Posted<T> {
         self.fresh.is_none() && self.index.is_empty()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn post(&mut self, pattern: Pattern, value: T) -> Slot {
         self.next_order += 1;
-        let slot = self.entries.insert(Entry { pattern, order: self.next_order, place: Place::Fresh, value })
-            as Slot;
-        self.fresh = Some(self.chains.insert(self.fresh, slot, |slot| self.entries[slot as usize].order));
+        let slot = self.entries.insert(Entry { pattern, order: self.next_order, place: Place::Fresh, value });
+        self.fresh = Some(self.chains.insert(self.fresh, slot, |slot| self.entries[slot].order));
         slot
     }
 
     /// The earliest receive that `envelope` fits.
-    #[inline]
+    #[inline(always)]
     pub fn find(&mut self, envelope: &Envelope) -> Option<Slot> {
+        if self.index.is_empty() && self.fresh.is_none_or(|first| self.entries[first].pattern.fits(envelope))
+        {
+            return self.fresh;
+        }
+        self.search(*envelope)
+    }
+
+    #[inline(never)]
+    fn search(&mut self, envelope: Envelope) -> Option<Slot> {
+        let envelope = &envelope;
         if !self.index.is_empty() {
-            let entry = |slot: Slot| &self.entries[slot as usize];
+            let entry = |slot: Slot| &self.entries[slot];
             let heads = (0..SHAPES)
                 .filter_map(|s| self.index.first(&envelope.seen_as(s), |slot| entry(slot).pattern));
             if let Some(earliest) = heads.min_by_key(|&slot| entry(slot).order) {
@@ -68,36 +78,36 @@ impl<T> Posted<T> {
             }
         }
         while let Some(slot) = self.fresh {
-            if self.entries[slot as usize].pattern.fits(envelope) {
+            if self.entries[slot].pattern.fits(envelope) {
                 return Some(slot);
             }
             self.fresh = self.chains.remove(slot, slot);
-            self.entries[slot as usize].place = Place::Indexed;
-            let entry = |slot: Slot| &self.entries[slot as usize];
+            self.entries[slot].place = Place::Indexed;
+            let entry = |slot: Slot| &self.entries[slot];
             self.index.insert(slot, |slot| entry(slot).pattern, |slot| entry(slot).order);
         }
         None
     }
 
     /// Stops a receive from matching.
-    #[inline]
+    #[inline(always)]
     pub fn withdraw(&mut self, slot: Slot) -> &mut T {
-        match std::mem::replace(&mut self.entries[slot as usize].place, Place::Withdrawn) {
+        match std::mem::replace(&mut self.entries[slot].place, Place::Withdrawn) {
             Place::Fresh => self.fresh = self.fresh.and_then(|head| self.chains.remove(head, slot)),
-            Place::Indexed => self.index.remove(slot, |slot| self.entries[slot as usize].pattern),
+            Place::Indexed => self.index.remove(slot, |slot| self.entries[slot].pattern),
             Place::Withdrawn => {}
         }
         self.get(slot)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&mut self, slot: Slot) -> &mut T {
-        &mut self.entries[slot as usize].value
+        &mut self.entries[slot].value
     }
 
-    #[inline]
-    pub fn remove(&mut self, slot: Slot) -> T {
+    #[inline(always)]
+    pub fn remove(&mut self, slot: Slot) {
         self.withdraw(slot);
-        self.entries.remove(slot as usize).value
+        self.entries.discard(slot);
     }
 }

@@ -1,6 +1,7 @@
 //! Messages that wait for a receive.
 
-use super::chain::{Chains, Index, Slot};
+use super::chain::{Chains, Slot};
+use super::index::Index;
 use super::{Pattern, SHAPES, Shape};
 use crate::engine::message::Message;
 
@@ -12,11 +13,12 @@ pub(crate) struct Unexpected {
     messages: Vec<Message>,
     /// The first free slot, plus one. A free slot's `order` holds the next, likewise.
     free: u64,
-    len: usize,
     /// All messages, in order of arrival.
     first: Option<Slot>,
     chains: Chains,
-    /// For each shape of pattern: the first message that is not in its index. No later one is.
+    /// A bit for each shape of pattern that has had to pass over a message since the queue was empty.
+    searched: u8,
+    /// For each of those shapes: the first message that is not in its index. No later one is.
     cursors: [Option<Slot>; SHAPES as usize],
     indexes: [Index; SHAPES as usize],
 }
@@ -28,7 +30,7 @@ impl Unexpected {
     }
 
     /// Adds a message at the place that its order of arrival gives it.
-    #[inline]
+    #[inline(always)]
     pub fn insert(&mut self, message: Message) {
         let slot = match self.free.checked_sub(1) {
             Some(slot) => {
@@ -40,12 +42,12 @@ impl Unexpected {
                 self.messages.len() as Slot - 1
             }
         };
-        self.len += 1;
         let order = |slot: Slot| self.messages[slot as usize].order;
         let first = self.chains.insert(self.first, slot, order);
         self.first = Some(first);
         let next = self.chains.after(first, slot);
-        for (shape, cursor) in (0..SHAPES).zip(&mut self.cursors) {
+        for shape in shapes_in(self.searched) {
+            let cursor = &mut self.cursors[shape as usize];
             if *cursor == next {
                 *cursor = Some(slot);
             } else if next.is_some() && cursor.is_none_or(|cursor| message.order < order(cursor)) {
@@ -55,42 +57,44 @@ impl Unexpected {
     }
 
     /// The earliest message that fits `pattern`.
-    #[inline]
+    #[inline(always)]
     pub fn find(&mut self, pattern: &Pattern) -> Option<Slot> {
         let first = self.first?;
+        if self.searched & 1 << pattern.shape == 0 {
+            if pattern.fits(&self.get(first).envelope) {
+                return Some(first);
+            }
+            self.searched |= 1 << pattern.shape;
+            self.cursors[pattern.shape as usize] = Some(first);
+        }
         let key = key(&self.messages, pattern.shape);
         let (index, cursor) =
             (&mut self.indexes[pattern.shape as usize], &mut self.cursors[pattern.shape as usize]);
         if let Some(slot) = index.first(pattern, &key) {
             return Some(slot);
         }
-        let mut passed = 0;
         while let Some(slot) = *cursor {
             if pattern.fits(&self.messages[slot as usize].envelope) {
                 return Some(slot);
             }
             index.insert(slot, &key, |slot| self.messages[slot as usize].order);
             *cursor = self.chains.after(first, slot);
-            passed += 1;
-            // A long walk over distinct patterns will probably go on to the end.
-            if passed == 1024 && index.len() >= passed {
-                index.reserve(self.len - index.len(), &key);
-            }
         }
         None
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, slot: Slot) -> &Message {
         &self.messages[slot as usize]
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, slot: Slot) -> Message {
         let message = self.messages[slot as usize];
         let first = self.first.expect("the slot is in the queue");
         let next = self.chains.after(first, slot);
-        for (shape, cursor) in (0..SHAPES).zip(&mut self.cursors) {
+        for shape in shapes_in(self.searched) {
+            let cursor = &mut self.cursors[shape as usize];
             let index = &mut self.indexes[shape as usize];
             if *cursor == Some(slot) {
                 *cursor = next;
@@ -101,7 +105,6 @@ impl Unexpected {
             }
         }
         self.first = self.chains.remove(first, slot);
-        self.len -= 1;
         self.messages[slot as usize].order = std::mem::replace(&mut self.free, u64::from(slot) + 1);
         if self.is_empty() {
             self.start_afresh();
@@ -115,10 +118,20 @@ impl Unexpected {
             *self = Self::default();
         }
         self.messages.clear();
-        self.free = 0;
+        (self.free, self.searched) = (0, 0);
     }
 }
 
+#[inline(always)]
+fn shapes_in(mut bits: u8) -> impl Iterator<Item = Shape> {
+    std::iter::from_fn(move || {
+        let shape = (bits != 0).then(|| bits.trailing_zeros() as Shape % SHAPES);
+        bits &= bits.wrapping_sub(1);
+        shape
+    })
+}
+
+#[inline(always)]
 fn key(messages: &[Message], shape: Shape) -> impl Fn(Slot) -> Pattern {
     move |slot| messages[slot as usize].envelope.seen_as(shape)
 }

@@ -309,7 +309,7 @@ fn pairs() -> impl Iterator<Item = (usize, usize)> {
 
 fn assert_nothing_is_held(world: &Comm) {
     engine(world).with(|state| {
-        assert!(state.mailbox.arrivals.is_empty() && state.transfers.is_empty() && state.waiters.is_empty());
+        assert!(state.mailbox.arrivals.len() + state.transfers.len() == 0 && state.waiters.is_empty());
         assert!(state.large_offers.is_empty());
         (0..RANKS as u32).for_each(|peer| assert_eq!(state.peers.get(peer).accounts[0].held, 0));
     });

@@ -1,6 +1,5 @@
 //! The engine's lock. Unlike std's it unlocks with a plain store, and its holder can see that
 //! another thread wants it, so a waiting task may spin on a link without letting go.
-#![allow(unsafe_code)]
 
 use crate::sync::atomic::{AtomicBool, Ordering};
 use crate::sync::{Hint, spin_loop, yield_now};

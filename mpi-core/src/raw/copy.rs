@@ -1,0 +1,86 @@
+//! Copying a message's bytes.
+
+use std::sync::atomic::{Ordering, compiler_fence};
+
+const LINE: usize = 64;
+
+/// Like `copy_from_slice`, but with no call for the few bytes that most messages have.
+#[inline(always)]
+pub fn copy(into: &mut [u8], from: &[u8]) {
+    #[inline(always)]
+    fn both_ends<const N: usize>(into: &mut [u8], from: &[u8]) {
+        let tail = from.len() - N;
+        into[..N].copy_from_slice(&from[..N]);
+        into[tail..][..N].copy_from_slice(&from[tail..][..N]);
+    }
+    assert!(into.len() == from.len());
+    match from.len() {
+        0 => {}
+        8..=16 => both_ends::<8>(into, from),
+        4..8 => both_ends::<4>(into, from),
+        ..LINE => into.copy_from_slice(from),
+        _ => copy_lines(into, from),
+    }
+}
+
+/// Copies front to back. glibc's `memcpy` runs backwards for some pairs of addresses, and then takes
+/// twice as long over lines that another core holds.
+#[inline(never)]
+fn copy_lines(into: &mut [u8], from: &[u8]) {
+    super::vectorized(
+        #[inline(always)]
+        || {
+            for (into, from) in into.as_chunks_mut::<LINE>().0.iter_mut().zip(from.as_chunks::<LINE>().0) {
+                *into = *from;
+                // Keeps the compiler from turning the loop into that `memcpy`.
+                compiler_fence(Ordering::Release);
+            }
+            if !from.len().is_multiple_of(LINE)
+                && let (Some(into), Some(from)) = (into.last_chunk_mut::<LINE>(), from.last_chunk::<LINE>())
+            {
+                *into = *from;
+            }
+        },
+    );
+}
+
+/// Copies with streaming stores, which write to memory without fetching or keeping the lines.
+#[cfg(target_arch = "x86_64")]
+#[inline(never)]
+pub fn copy_past_cache(into: &mut [u8], from: &[u8]) {
+    use std::arch::x86_64::{__m128i, _mm_sfence, _mm_stream_si128};
+    let (before, aligned) = into.split_at_mut(from.len().min(into.as_ptr().addr().wrapping_neg() % LINE));
+    let (start, rest) = from.split_at(before.len());
+    let ((into, after), (from, end)) = (aligned.as_chunks_mut::<LINE>(), rest.as_chunks::<LINE>());
+    before.copy_from_slice(start);
+    after.copy_from_slice(end);
+    for (into, from) in into.iter_mut().zip(from) {
+        for (at, vector) in bytemuck::cast::<_, [__m128i; 4]>(*from).into_iter().enumerate() {
+            // SAFETY: `into` is four aligned vectors, and the fence below comes before any other use of it.
+            unsafe { _mm_stream_si128(into.as_mut_ptr().cast::<__m128i>().add(at), vector) };
+        }
+    }
+    // SAFETY: every x86-64 has SSE.
+    unsafe { _mm_sfence() };
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+pub use copy as copy_past_cache;
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn every_length_and_alignment_is_copied_exactly() {
+        let from: Vec<u8> = (1..=255).collect();
+        for copy in [super::copy, super::copy_past_cache] {
+            for (len, offset) in (0..200).flat_map(|len| (0..70).map(move |offset| (len, offset))) {
+                let mut into = [0; 280];
+                copy(&mut into[offset..][..len], &from[3..][..len]);
+                assert_eq!(
+                    into[..],
+                    [&[0; 70][..offset], &from[3..][..len], &[0; 280][offset + len..]].concat()
+                );
+            }
+        }
+    }
+}
