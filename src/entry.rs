@@ -86,7 +86,7 @@ pub fn test<F: Future<Output: Outcome>>(settings: Settings, path: &str, rank: im
         .into();
     job.transport = settings.transport.map(|name| name.parse().unwrap_or_else(|cause| panic!("{cause}")));
     job.timeout = Some(Duration::from_secs(settings.timeout.unwrap_or(TEST_SECONDS)));
-    (job.in_test, job.tag_output) = (true, true);
+    (job.in_test, job.tag_output, job.stdin_rank) = (true, true, None);
     if let Err(failure) = job.run() {
         panic!("{failure}");
     }

@@ -20,7 +20,7 @@ use tokio::task::JoinHandle;
 /// let world = universe.world();
 /// assert_eq!(block_on(world.all_reduce(1, op::sum))?, world.size());
 /// block_on(universe.finalize())?;
-/// # async_mpi::Result::Ok(())
+/// # Ok::<(), async_mpi::Error>(())
 /// ```
 ///
 /// Dropping it without [`finalize`](Self::finalize) never waits. To the other ranks that is a

@@ -1,7 +1,13 @@
 //! What to run, and how it can end.
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Signal, getpgrp, getpid, kill_process};
+use rustix::termios::tcgetpgrp;
 use std::ffi::OsString;
 use std::fmt;
+use std::fs::File;
+use std::io::Write;
+use std::process::ExitCode;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -58,7 +64,9 @@ pub struct Job {
     pub timeout: Option<Duration>,
     /// Whether each line of output starts with its rank.
     pub tag_output: bool,
-    /// The caller is a test harness and the ranks are copies of it. Then signals and stdin are left
+    /// The rank that gets the launcher's stdin.
+    pub stdin_rank: Option<usize>,
+    /// The caller is a test harness and the ranks are copies of it. Then signals are left
     /// alone, output is captured, and a rank that never joins is a failure.
     pub in_test: bool,
 }
@@ -76,6 +84,7 @@ impl Job {
             transport: None,
             timeout: None,
             tag_output: false,
+            stdin_rank: Some(0),
             in_test: false,
         }
     }
@@ -95,6 +104,8 @@ pub struct Failure {
     /// The status for the launcher to exit with.
     pub status: u8,
     reason: String,
+    pub(crate) interrupted: bool,
+    output_lost: bool,
 }
 
 impl Failure {
@@ -104,14 +115,34 @@ impl Failure {
     pub(crate) const NOT_FOUND: u8 = 127;
 
     pub(crate) fn new(status: u8, reason: impl fmt::Display) -> Self {
-        Self { status, reason: reason.to_string() }
+        Self { status, reason: reason.to_string(), interrupted: false, output_lost: false }
+    }
+
+    pub(crate) fn with_output_lost(self) -> Self {
+        Self {
+            reason: format!("{}; output that nobody was reading is lost", self.reason),
+            output_lost: true,
+            ..self
+        }
     }
 
     /// Prints the reason as the launcher's last word, and gives the status.
-    pub fn report(&self) -> std::process::ExitCode {
-        use std::io::Write;
-        // Nobody is left to tell if stderr is closed.
-        let _ = writeln!(std::io::stderr(), "mpi-launch: {self}");
+    ///
+    /// After Ctrl-C at a terminal the process dies of that signal instead, since only that stops a
+    /// script which is running it.
+    pub fn report(&self) -> ExitCode {
+        let mut stderr = std::io::stderr();
+        if !self.output_lost
+            || poll(&mut [PollFd::new(&stderr, PollFlags::OUT)], Some(&Timespec::default())) == Ok(1)
+        {
+            // Nobody is left to tell if stderr is closed.
+            let _ = stderr.write_all(format!("mpi-launch: {self}\n").as_bytes());
+        }
+        let has_terminal =
+            || File::open("/dev/tty").is_ok_and(|terminal| tcgetpgrp(terminal) == Ok(getpgrp()));
+        if self.interrupted && has_terminal() {
+            let _ = kill_process(getpid(), Signal::INT);
+        }
         self.status.into()
     }
 }

@@ -9,6 +9,7 @@ mod client;
 mod job;
 mod launcher;
 mod protocol;
+mod signals;
 mod sys;
 mod wire;
 

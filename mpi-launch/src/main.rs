@@ -26,9 +26,20 @@ struct Arguments {
     #[arg(long)]
     tag_output: bool,
 
+    /// The rank that reads stdin, or none
+    #[arg(long, value_name = "RANK", default_value = "0", value_parser = parse_reader)]
+    stdin: Reader,
+
     /// The program, and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "PROGRAM")]
     command: Vec<OsString>,
+}
+
+#[derive(Clone)]
+struct Reader(Option<usize>);
+
+fn parse_reader(text: &str) -> Result<Reader, std::num::ParseIntError> {
+    (!text.eq_ignore_ascii_case("none")).then(|| text.parse()).transpose().map(Reader)
 }
 
 fn parse_time(text: &str) -> Result<Duration, String> {
@@ -41,8 +52,9 @@ fn parse_time(text: &str) -> Result<Duration, String> {
 
 fn main() -> ExitCode {
     mpi_launch::run_agent_if_asked();
-    let Arguments { ranks, transport, timeout, tag_output, mut command } = Arguments::parse();
+    let Arguments { ranks, transport, timeout, tag_output, stdin, mut command } = Arguments::parse();
     let mut job = Job::new(command.remove(0), ranks);
     (job.arguments, job.transport, job.timeout, job.tag_output) = (command, transport, timeout, tag_output);
+    job.stdin_rank = stdin.0;
     job.run().map_or_else(|failure| failure.report(), |()| ExitCode::SUCCESS)
 }

@@ -11,6 +11,8 @@ pub(crate) const AGENT_VARIABLE: &str = "ASYNC_MPI_AGENT";
 /// A rank's means to check in, once: the name of the agent's socket, a colon and a token.
 pub(crate) const TICKET_VARIABLE: &str = "ASYNC_MPI_TICKET";
 
+pub(crate) const ENDING_SIGNALS: [i32; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM];
+
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Plan {
     pub program: OsString,
@@ -18,7 +20,7 @@ pub(crate) struct Plan {
     pub variables: Vec<(OsString, OsString)>,
     pub ranks: usize,
     pub credentials: Credentials,
-    pub forwards_stdin: bool,
+    pub stdin_rank: Option<usize>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -27,10 +29,10 @@ pub(crate) enum ToAgent {
     TellAll(ToRank),
     Tell(usize, ToRank),
     Signal(i32),
-    /// Bytes for rank 0's stdin. Empty at its end.
+    /// Bytes for the stdin of the plan's rank. Empty at its end.
     Input(Bytes),
-    /// This much output has been dealt with, so as much more may come.
-    OutputTaken(usize),
+    /// This much of each stream has been dealt with, so as much more may come.
+    OutputTaken([usize; 2]),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -55,6 +57,8 @@ pub(crate) enum ToLauncher {
     /// Empty at the stream's end.
     Output(usize, Stream, Bytes),
     InputTaken,
+    /// The agent has been asked to end.
+    Signalled(i32),
     Failed(Failure),
     /// No process of the job is left, and all output has been sent.
     Done,

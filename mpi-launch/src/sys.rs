@@ -2,8 +2,8 @@
 #![allow(unsafe_code)]
 
 use rustix::process::{
-    Pid, Signal, WaitId, WaitIdOptions, WaitOptions, getpid, getppid, kill_process, set_child_subreaper,
-    set_parent_process_death_signal, waitid, waitpid,
+    Pid, Resource, Rlimit, Signal, WaitId, WaitIdOptions, WaitOptions, getpid, getppid, getrlimit,
+    kill_process, set_child_subreaper, set_parent_process_death_signal, setrlimit, waitid, waitpid,
 };
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -30,7 +30,22 @@ pub(crate) fn die_with_this_thread(command: &mut Command) {
     unsafe { command.pre_exec(bind) };
 }
 
-/// Whether the signal was set to be ignored, as `nohup` does.
+/// Raises the soft limit on open files to `needed`, for this process and those that it starts.
+pub(crate) fn allow_open_files(needed: usize) -> io::Result<()> {
+    let limit = getrlimit(Resource::Nofile);
+    if limit.current.is_some_and(|allowed| allowed < needed as u64) {
+        let refusal =
+            |_| io::Error::other(format!("they need {needed} open files, which is above `ulimit -Hn`"));
+        setrlimit(Resource::Nofile, Rlimit { current: Some(needed as u64), ..limit }).map_err(refusal)?;
+    }
+    Ok(())
+}
+
+pub(crate) fn restore_default_action(signal: i32) {
+    // SAFETY: the default action runs no code of this process.
+    unsafe { libc::signal(signal, libc::SIG_DFL) };
+}
+
 pub(crate) fn is_ignored(signal: i32) -> bool {
     // SAFETY: all zeros is a valid `sigaction`, and with no new action the call only fills it in.
     unsafe {

@@ -264,6 +264,10 @@ impl State {
         if transfer.sent == transfer.len {
             peer.streaming.pop_front();
             (transfer.step, transfer.owned) = (Step::Written, None);
+            if self.closed && peer.streaming.is_empty() {
+                // `finalize` waits for this to say goodbye.
+                self.waiters.wake_all();
+            }
             self.settle_transfer(id);
         }
     }

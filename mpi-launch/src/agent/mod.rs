@@ -7,7 +7,7 @@ mod ranks;
 
 pub(crate) use door::call;
 
-use crate::protocol::{AGENT_VARIABLE, Plan, ToAgent, ToLauncher};
+use crate::protocol::{AGENT_VARIABLE, ENDING_SIGNALS, Plan, ToAgent, ToLauncher};
 use crate::wire::{self, Mouth};
 use crate::{Failure, sys};
 use door::Door;
@@ -23,7 +23,11 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::timeout;
 
 /// How long the ranks' own children may go on printing after the last rank has ended.
-const AFTERWORD: Duration = Duration::from_millis(200);
+const AFTERWORD: Duration = Duration::from_millis(100);
+
+/// The agent has two pipes and a socket for each rank. A rank needs no more for each of its peers.
+const FILES_PER_RANK: usize = 3;
+const OTHER_FILES: usize = 32;
 
 /// If a launcher has started this process to be its agent, does that work and exits.
 pub fn run_agent_if_asked() {
@@ -46,6 +50,9 @@ pub fn run_agent_if_asked() {
 }
 
 async fn serve() -> io::Result<()> {
+    // Out of the launcher's group and away from its terminal, so that what kills the launcher spares the
+    // agent, and a rank that opens the terminal gets an error and is not stopped.
+    rustix::process::setsid()?;
     sys::adopt_orphans()?;
     let link = std::os::unix::net::UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     link.set_nonblocking(true)?;
@@ -53,6 +60,7 @@ async fn serve() -> io::Result<()> {
     let mut orders = BufReader::new(orders);
     let (launcher, writing) = Mouth::new(writer);
     tokio::spawn(writing);
+    pass_on_signals(&launcher)?;
     let ToAgent::Start(plan) = wire::read(&mut orders).await? else {
         return Err(io::ErrorKind::InvalidData.into());
     };
@@ -62,6 +70,17 @@ async fn serve() -> io::Result<()> {
         () = obey(orders, &door, &pipes, &ranks) => Ok(()),
         Err(cause) = tend(&plan, &launcher, &door, &pipes, &ranks) => Err(cause),
     }
+}
+
+/// A scheduler signals every process of a job. The launcher decides what that means.
+fn pass_on_signals(launcher: &Mouth) -> io::Result<()> {
+    let launcher = launcher.clone();
+    let heard = move |number| {
+        if ENDING_SIGNALS.contains(&number) {
+            launcher.say(&ToLauncher::Signalled(number));
+        }
+    };
+    crate::signals::listen(&[libc::SIGUSR1, libc::SIGUSR2], heard)
 }
 
 /// Returns when the launcher closes the link.
@@ -81,7 +100,11 @@ async fn obey(mut orders: BufReader<OwnedReadHalf>, door: &Door, pipes: &Pipes, 
 
 async fn tend(plan: &Plan, launcher: &Mouth, door: &Door, pipes: &Pipes, ranks: &Ranks) -> io::Result<()> {
     let mut deaths = signal(SignalKind::child())?;
-    for rank in 0..plan.ranks {
+    let room = sys::allow_open_files(FILES_PER_RANK * plan.ranks + OTHER_FILES).inspect_err(|cause| {
+        let text = format!("cannot start {} ranks on {}: {cause}", plan.ranks, sys::host_name());
+        launcher.say(&ToLauncher::Failed(Failure::new(Failure::OF_LAUNCHER, text)));
+    });
+    for rank in 0..room.map_or(0, |()| plan.ranks) {
         match ranks.start(plan, rank, &door.ticket(rank)) {
             Ok(child) => pipes.attach(rank, child)?,
             Err(failure) => {
@@ -104,8 +127,10 @@ async fn tend(plan: &Plan, launcher: &Mouth, door: &Door, pipes: &Pipes, ranks: 
             deaths.recv().await;
         }
     }
-    let _ = timeout(AFTERWORD, pipes.drained()).await;
+    // A wrapper may have ended before the program that is still cleaning up behind it.
+    while timeout(AFTERWORD, pipes.drained()).await.is_err() && ranks.are_in_grace() {}
     sys::end_descendants(&[]);
+    pipes.close();
     pipes.drained().await;
     launcher.say(&ToLauncher::Done);
     Ok(())

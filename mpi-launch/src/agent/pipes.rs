@@ -10,8 +10,8 @@ use std::process::Child;
 use std::sync::Arc;
 use tokio::io::AsyncWriteExt;
 use tokio::net::unix::pipe;
-use tokio::sync::Semaphore;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
 
 const PIECE_BYTES: usize = 64 << 10;
@@ -20,18 +20,28 @@ const WINDOW_BYTES: usize = 16 * PIECE_BYTES;
 
 pub(super) struct Pipes {
     launcher: Mouth,
-    window: Arc<Semaphore>,
+    /// By stream.
+    windows: [Arc<Semaphore>; 2],
+    /// No process of the job is left to write.
+    closing: watch::Sender<bool>,
     readers: tokio::sync::Mutex<JoinSet<()>>,
     input: UnboundedSender<Bytes>,
-    /// Until rank 0 has been started.
+    /// Until its rank has been started.
     unclaimed_input: RefCell<Option<UnboundedReceiver<Bytes>>>,
 }
 
 impl Pipes {
     pub fn new(launcher: Mouth) -> Self {
         let (input, unclaimed) = unbounded_channel();
-        let window = Arc::new(Semaphore::new(WINDOW_BYTES));
-        Self { launcher, window, readers: Default::default(), input, unclaimed_input: Some(unclaimed).into() }
+        let windows = [(); 2].map(|()| Arc::new(Semaphore::new(WINDOW_BYTES)));
+        Self {
+            launcher,
+            windows,
+            closing: watch::Sender::new(false),
+            readers: Default::default(),
+            input,
+            unclaimed_input: Some(unclaimed).into(),
+        }
     }
 
     pub fn attach(&self, rank: usize, child: Child) -> io::Result<()> {
@@ -40,7 +50,14 @@ impl Pipes {
             [(Stream::Out, child.stdout.map(Into::into)), (Stream::Err, child.stderr.map(Into::into))]
         {
             let pipe = pipe::Receiver::from_owned_fd(pipe.ok_or(io::ErrorKind::NotConnected)?)?;
-            readers.spawn(relay(pipe, rank, stream, self.launcher.clone(), self.window.clone()));
+            readers.spawn(relay(
+                pipe,
+                rank,
+                stream,
+                self.launcher.clone(),
+                self.windows[stream as usize].clone(),
+                self.closing.subscribe(),
+            ));
         }
         if let Some(stdin) = child.stdin
             && let Some(input) = self.unclaimed_input.take()
@@ -51,12 +68,17 @@ impl Pipes {
     }
 
     pub fn feed(&self, bytes: Bytes) {
-        // Rank 0 may have closed its stdin.
+        // The rank may have closed its stdin.
         let _ = self.input.send(bytes);
     }
 
-    pub fn allow(&self, bytes: usize) {
-        self.window.add_permits(bytes);
+    pub fn allow(&self, bytes: [usize; 2]) {
+        self.windows.iter().zip(bytes).for_each(|(window, bytes)| window.add_permits(bytes));
+    }
+
+    /// Lets an empty pipe count as ended, in case a process outside the job holds it open.
+    pub fn close(&self) {
+        self.closing.send_replace(true);
     }
 
     /// Finishes when every pipe has been read to its end.
@@ -66,13 +88,24 @@ impl Pipes {
     }
 }
 
-async fn relay(pipe: pipe::Receiver, rank: usize, stream: Stream, launcher: Mouth, window: Arc<Semaphore>) {
-    while pipe.readable().await.is_ok()
-        && let Ok(mut room) = window.acquire_many(PIECE_BYTES as u32).await
-    {
+async fn relay(
+    pipe: pipe::Receiver,
+    rank: usize,
+    stream: Stream,
+    launcher: Mouth,
+    window: Arc<Semaphore>,
+    mut closing: watch::Receiver<bool>,
+) {
+    loop {
+        let is_last_call = tokio::select! {
+            ready = pipe.readable() => ready.is_err(),
+            _ = closing.wait_for(|&closing| closing) => true,
+        };
+        let Ok(mut room) = window.acquire_many(PIECE_BYTES as u32).await else { break };
         let mut piece = Vec::with_capacity(PIECE_BYTES);
-        match pipe.try_read_buf(&mut piece) {
-            Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => continue,
+        let mut read = || Ok(rustix::io::read(&pipe, rustix::buffer::spare_capacity(&mut piece))?);
+        match if is_last_call { read() } else { pipe.try_io(read) } {
+            Err(cause) if cause.kind() == io::ErrorKind::WouldBlock && !is_last_call => continue,
             Ok(0) | Err(_) => break,
             Ok(read) => room.split(read).into_iter().for_each(|used| used.forget()),
         }

@@ -1,6 +1,6 @@
 //! The rank processes. Each leads a process group, so that a signal also reaches what a wrapper started.
 
-use crate::protocol::{AGENT_VARIABLE, Exit, Plan, TICKET_VARIABLE};
+use crate::protocol::{AGENT_VARIABLE, ENDING_SIGNALS, Exit, Plan, TICKET_VARIABLE};
 use crate::{Failure, sys};
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, kill_process_group, wait};
 use std::cell::{Cell, RefCell};
@@ -14,6 +14,7 @@ pub(super) struct Ranks {
     /// Those not yet reaped, whose ids therefore cannot have been reused.
     running: RefCell<HashMap<Pid, usize>>,
     doomed: Cell<bool>,
+    killed: Cell<bool>,
 }
 
 impl Ranks {
@@ -26,7 +27,7 @@ impl Ranks {
             .env(TICKET_VARIABLE, ticket)
             .env("ASYNC_MPI_RANK", rank.to_string())
             .env("ASYNC_MPI_SIZE", plan.ranks.to_string())
-            .stdin(if rank == 0 && plan.forwards_stdin { Stdio::piped() } else { Stdio::null() })
+            .stdin(if plan.stdin_rank == Some(rank) { Stdio::piped() } else { Stdio::null() })
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .process_group(0);
@@ -48,7 +49,8 @@ impl Ranks {
 
     pub fn signal(&self, number: i32) {
         let Some(signal) = Signal::from_named_raw(number) else { return };
-        self.doomed.set(self.doomed.get() || matches!(signal, Signal::KILL | Signal::TERM | Signal::INT));
+        self.doomed.set(self.doomed.get() || signal == Signal::KILL || ENDING_SIGNALS.contains(&number));
+        self.killed.set(self.killed.get() || signal == Signal::KILL);
         for &pid in self.running.borrow().keys() {
             // A rank may have left its group.
             if kill_process_group(pid, signal).is_err() || signal == Signal::KILL {
@@ -60,6 +62,11 @@ impl Ranks {
     /// Whether the launcher has begun to end the job.
     pub fn are_doomed(&self) -> bool {
         self.doomed.get()
+    }
+
+    /// Whether the job's processes have been asked to end, and still have time for it.
+    pub fn are_in_grace(&self) -> bool {
+        self.doomed.get() && !self.killed.get()
     }
 
     pub fn any_running(&self) -> bool {

@@ -1,4 +1,4 @@
-//! Passing stdin on to rank 0, one piece at a time.
+//! Passing stdin on to its rank, one piece at a time.
 
 use crate::protocol::ToAgent;
 use crate::wire::Mouth;
@@ -12,7 +12,7 @@ use std::time::Duration;
 /// How often a job in the background looks whether it has been given the terminal.
 const BACKGROUND_PAUSE: Duration = Duration::from_millis(200);
 
-/// Tells the reading thread that rank 0 has taken the last piece.
+/// Tells the reading thread that its rank has taken the last piece.
 pub(super) struct Taken(Sender<()>);
 
 impl Taken {

@@ -1,6 +1,6 @@
-//! Merging the ranks' output so that lines stay whole and prompts still show.
+//! Merging the output of several voices (the ranks' streams) so that lines stay whole and prompts still show.
 //!
-//! An unfinished line is shown once it has rested for a moment. Its rank then has the floor, and
+//! An unfinished line is shown once it has rested for a moment. Its voice then has the floor, and
 //! the others wait until it ends the line or has kept them too long.
 
 use std::collections::VecDeque;
@@ -24,30 +24,30 @@ struct Speaker {
 }
 
 struct Floor {
-    rank: usize,
+    voice: usize,
     last_word: Instant,
 }
 
-/// One of stdout and stderr.
+/// The output for one destination.
 pub(super) struct Lines {
     speakers: Vec<Speaker>,
-    /// The ranks with unshown bytes, longest waiting first.
+    /// The voices with unshown bytes, longest waiting first.
     queue: VecDeque<usize>,
     unshown_bytes: usize,
-    /// The rank whose line is on the screen, unfinished.
+    /// The voice whose line is on the screen, unfinished.
     floor: Option<Floor>,
-    tagged: bool,
+    tag: Option<fn(usize) -> String>,
     ready: Vec<u8>,
 }
 
 impl Lines {
-    pub fn new(ranks: usize, tagged: bool) -> Self {
-        let speakers = vec![Speaker::default(); ranks];
-        Self { speakers, queue: VecDeque::new(), unshown_bytes: 0, floor: None, tagged, ready: Vec::new() }
+    pub fn new(speakers: usize, tag: Option<fn(usize) -> String>) -> Self {
+        let speakers = vec![Speaker::default(); speakers];
+        Self { speakers, queue: VecDeque::new(), unshown_bytes: 0, floor: None, tag, ready: Vec::new() }
     }
 
-    pub fn push(&mut self, rank: usize, mut bytes: &[u8], now: Instant) {
-        if let Some(floor) = self.floor.as_mut().filter(|floor| floor.rank == rank) {
+    pub fn push(&mut self, voice: usize, mut bytes: &[u8], now: Instant) {
+        if let Some(floor) = self.floor.as_mut().filter(|floor| floor.voice == voice) {
             floor.last_word = now;
             let line;
             (line, bytes) =
@@ -55,21 +55,21 @@ impl Lines {
             self.ready.extend_from_slice(line);
             self.floor.take_if(|_| line.ends_with(b"\n"));
         }
-        let speaker = &mut self.speakers[rank];
+        let speaker = &mut self.speakers[voice];
         speaker.unshown.extend_from_slice(bytes);
         self.unshown_bytes += bytes.len();
         if !bytes.is_empty() && speaker.since.is_none() {
             speaker.since = Some(now);
-            self.queue.push_back(rank);
+            self.queue.push_back(voice);
         }
     }
 
-    pub fn end(&mut self, rank: usize) {
-        self.speakers[rank].ended = true;
+    pub fn end(&mut self, voice: usize) {
+        self.speakers[voice].ended = true;
     }
 
     pub fn end_all(&mut self) {
-        (0..self.speakers.len()).for_each(|rank| self.end(rank));
+        (0..self.speakers.len()).for_each(|voice| self.end(voice));
     }
 
     /// When more may be ready without further input.
@@ -85,50 +85,48 @@ impl Lines {
     pub fn take_ready(&mut self, now: Instant) -> Vec<u8> {
         while let Some(due) = self.due() {
             if let Some(floor) = &self.floor {
-                if now < due && self.unshown_bytes <= MOST_WAITING && !self.speakers[floor.rank].ended {
+                if now < due && self.unshown_bytes <= MOST_WAITING && !self.speakers[floor.voice].ended {
                     break;
                 }
                 self.ready.push(b'\n');
                 self.floor = None;
             }
-            for rank in std::mem::take(&mut self.queue) {
-                self.show_whole_lines(rank, now);
+            for voice in std::mem::take(&mut self.queue) {
+                self.show_whole_lines(voice, now);
             }
-            let is_prompt = |&rank: &usize| {
-                let Speaker { unshown, since, ended } = &self.speakers[rank];
+            let is_prompt = |&voice: &usize| {
+                let Speaker { unshown, since, ended } = &self.speakers[voice];
                 *ended
                     || unshown.len() > LONGEST_UNSHOWN
                     || since.is_some_and(|since| now >= since + PROMPT_DELAY)
             };
-            let Some(rank) = self.queue.iter().position(is_prompt).and_then(|at| self.queue.remove(at))
+            let Some(voice) = self.queue.iter().position(is_prompt).and_then(|at| self.queue.remove(at))
             else {
                 break;
             };
-            self.show(rank, self.speakers[rank].unshown.len());
-            self.speakers[rank].since = None;
-            self.floor = Some(Floor { rank, last_word: now });
+            self.show(voice, self.speakers[voice].unshown.len());
+            self.speakers[voice].since = None;
+            self.floor = Some(Floor { voice, last_word: now });
         }
         std::mem::take(&mut self.ready)
     }
 
-    /// Keeps the rank in the queue if part of a line is left.
-    fn show_whole_lines(&mut self, rank: usize, now: Instant) {
-        if let Some(last) = self.speakers[rank].unshown.iter().rposition(|&byte| byte == b'\n') {
-            self.show(rank, last + 1);
-            let speaker = &mut self.speakers[rank];
+    /// Keeps the voice in the queue if part of a line is left.
+    fn show_whole_lines(&mut self, voice: usize, now: Instant) {
+        if let Some(last) = self.speakers[voice].unshown.iter().rposition(|&byte| byte == b'\n') {
+            self.show(voice, last + 1);
+            let speaker = &mut self.speakers[voice];
             speaker.since = (!speaker.unshown.is_empty()).then_some(now);
         }
-        if let Some(since) = self.speakers[rank].since {
+        if let Some(since) = self.speakers[voice].since {
             let place = self.queue.partition_point(|&other| self.speakers[other].since <= Some(since));
-            self.queue.insert(place, rank);
+            self.queue.insert(place, voice);
         }
     }
 
-    fn show(&mut self, rank: usize, len: usize) {
-        let (unshown, tag) = (
-            &mut self.speakers[rank].unshown,
-            if self.tagged { format!("[{rank}] ") } else { String::new() },
-        );
+    fn show(&mut self, voice: usize, len: usize) {
+        let (unshown, tag) =
+            (&mut self.speakers[voice].unshown, self.tag.map(|tag| tag(voice)).unwrap_or_default());
         for line in unshown[..len].split_inclusive(|&byte| byte == b'\n') {
             self.ready.extend_from_slice(tag.as_bytes());
             self.ready.extend_from_slice(line);
@@ -148,7 +146,7 @@ mod tests {
 
     #[test]
     fn others_wait_for_a_shown_line_to_end() {
-        let (mut lines, start) = (Lines::new(2, true), Instant::now());
+        let (mut lines, start) = (Lines::new(2, Some(|voice| format!("[{voice}] "))), Instant::now());
         lines.push(0, b"name? ", start);
         assert_eq!(shown(&mut lines, start), "");
         assert_eq!(shown(&mut lines, start + PROMPT_DELAY), "[0] name? ");
@@ -160,7 +158,7 @@ mod tests {
 
     #[test]
     fn a_silent_prompt_gives_way() {
-        let (mut lines, start) = (Lines::new(2, false), Instant::now());
+        let (mut lines, start) = (Lines::new(2, None), Instant::now());
         lines.push(0, b"name? ", start);
         assert_eq!(shown(&mut lines, start + PROMPT_DELAY), "name? ");
         lines.push(1, b"busy\n", start + PROMPT_DELAY);
@@ -170,7 +168,7 @@ mod tests {
 
     #[test]
     fn last_lines_without_newlines_stay_apart() {
-        let (mut lines, start) = (Lines::new(2, false), Instant::now());
+        let (mut lines, start) = (Lines::new(2, None), Instant::now());
         lines.push(0, b"a", start);
         lines.push(1, b"b", start);
         lines.end_all();

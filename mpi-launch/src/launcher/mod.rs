@@ -4,15 +4,16 @@ mod input;
 mod lines;
 mod output;
 mod roster;
-mod signals;
+
 mod verdict;
 
-use crate::protocol::{AGENT_VARIABLE, FromRank, Plan, ToAgent, ToLauncher};
+use crate::protocol::{AGENT_VARIABLE, ENDING_SIGNALS, FromRank, Plan, ToAgent, ToLauncher};
 use crate::wire::{self, Mouth};
-use crate::{Failure, Job, TRANSPORT_VARIABLE, sys};
+use crate::{Failure, Job, TRANSPORT_VARIABLE, signals, sys};
 use mpi_core::transport::Credentials;
 use output::Output;
 use roster::Roster;
+use rustix::process::{Signal, getpid, kill_process};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
@@ -42,6 +43,7 @@ enum Event {
     TimedOut(Duration),
     InquestOver,
     GraceOver,
+    Suspend,
     GiveUp,
 }
 
@@ -50,12 +52,21 @@ type Events = UnboundedSender<Event>;
 pub(crate) fn run(job: &Job) -> Result<(), Failure> {
     let own =
         |cause: io::Error| Failure::new(Failure::OF_LAUNCHER, format!("cannot launch the job: {cause}"));
+    if job.stdin_rank.is_some_and(|rank| rank >= job.ranks.max(1)) {
+        return Err(own(io::Error::other(format!(
+            "stdin is to go to a rank that a job of {} lacks",
+            job.ranks
+        ))));
+    }
     if !(1..=Job::MOST_RANKS).contains(&job.ranks) {
         return Err(own(io::Error::other(format!(
             "{} ranks; a host takes 1 to {}",
             job.ranks,
             Job::MOST_RANKS
         ))));
+    }
+    if sys::is_ignored(libc::SIGCHLD) {
+        sys::restore_default_action(libc::SIGCHLD);
     }
     let bystanders =
         (!job.in_test).then(|| sys::adopt_orphans().map(|()| sys::children())).transpose().map_err(own)?;
@@ -68,22 +79,26 @@ pub(crate) fn run(job: &Job) -> Result<(), Failure> {
     {
         sys::end_descendants(&bystanders);
     }
+    for signal in ENDING_SIGNALS.into_iter().filter(|&signal| !job.in_test && !sys::is_ignored(signal)) {
+        sys::restore_default_action(signal);
+    }
     result.map_err(own)?
 }
 
 fn start_agent(job: &Job) -> io::Result<(Child, UnixStream)> {
     let (ours, theirs) = UnixStream::pair()?;
     let mut command = Command::new(std::env::current_exe()?);
-    // A test harness needs its arguments to reach the test. Its own group spares the agent whatever
-    // kills the launcher's.
-    command.args(job.arguments.iter().filter(|_| job.in_test)).arg0("mpi-launch-agent").process_group(0);
+    // A test harness needs its arguments to reach the test.
+    command.args(job.arguments.iter().filter(|_| job.in_test)).arg0("mpi-launch-agent");
     Ok((command.env(AGENT_VARIABLE, "1").stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).spawn()?, ours))
 }
 
 async fn supervise(job: &Job, link: UnixStream) -> io::Result<Result<(), Failure>> {
     let (events, inbox) = unbounded_channel();
     if !job.in_test {
-        signals::listen(&events)?;
+        let events = events.clone();
+        let heard = move |number| _ = events.send(Event::Signal(number));
+        signals::listen(&[libc::SIGTSTP, libc::SIGCONT, libc::SIGUSR1, libc::SIGUSR2], heard)?;
     }
     link.set_nonblocking(true)?;
     let (reader, writer) = tokio::net::UnixStream::from_std(link)?.into_split();
@@ -100,15 +115,17 @@ async fn supervise(job: &Job, link: UnixStream) -> io::Result<Result<(), Failure
             .collect(),
         ranks: job.ranks,
         credentials: Credentials::of_new_job()?,
-        forwards_stdin: !job.in_test,
+        stdin_rank: job.stdin_rank,
     }));
     let supervisor = Supervisor {
-        input: (!job.in_test).then(|| input::forward(agent.clone())).transpose()?,
-        output: Some(Output::start(job, agent.clone(), events.clone())?),
+        input: job.stdin_rank.map(|_| input::forward(agent.clone())).transpose()?,
+        output: Some(Output::start(job, &agent, events.clone())?),
         roster: Roster::new(job.ranks, agent.clone()),
         verdict: Verdict::new(job.ranks),
         all_must_join: job.in_test,
         stopping: false,
+        asked_to_end: false,
+        suspending: false,
         agent,
         events,
     };
@@ -136,6 +153,10 @@ struct Supervisor {
     all_must_join: bool,
     /// The ranks have been told to end.
     stopping: bool,
+    /// A signal or the time limit has done that.
+    asked_to_end: bool,
+    /// Ctrl-Z has come, and nothing has continued the job since.
+    suspending: bool,
 }
 
 impl Supervisor {
@@ -162,7 +183,10 @@ impl Supervisor {
                 Event::TimedOut(_) => {}
                 Event::InquestOver => self.stop(libc::SIGTERM, GRACE_AFTER_FAILURE),
                 Event::GraceOver => self.agent.say(&ToAgent::Signal(libc::SIGKILL)),
-                Event::Printed | Event::GiveUp => break,
+                Event::Suspend if self.suspending => _ = kill_process(getpid(), Signal::STOP),
+                Event::Suspend => {}
+                Event::Printed => break,
+                Event::GiveUp => return self.verdict.conclude().map_err(Failure::with_output_lost),
             }
         }
         self.verdict.conclude()
@@ -171,11 +195,15 @@ impl Supervisor {
     fn hear(&mut self, message: ToLauncher) {
         match message {
             ToLauncher::Said(rank, FromRank::Card(card)) => self.roster.join(rank, card),
-            ToLauncher::Said(rank, FromRank::Finished) => self.roster.settle(rank, true),
+            ToLauncher::Said(rank, FromRank::Finished) => _ = self.roster.settle(rank, true),
             ToLauncher::Said(rank, FromRank::HasFinished(other)) => self.roster.ask(rank, other),
             ToLauncher::Said(rank, FromRank::Lost(other)) => self.verdict.note_loss(rank, other),
             ToLauncher::Said(rank, FromRank::Abort(code)) => return self.fail(verdict::aborted(rank, code)),
-            ToLauncher::Left(rank) => self.roster.settle(rank, false),
+            ToLauncher::Left(rank) => {
+                if !self.roster.settle(rank, false) && !self.stopping {
+                    self.verdict.note_vanishing(rank);
+                }
+            }
             ToLauncher::Exited(rank, exit) => {
                 self.roster.note_exit(rank);
                 self.verdict.note_exit(rank, exit, self.stopping);
@@ -189,6 +217,7 @@ impl Supervisor {
                 return self.output.iter().for_each(|it| it.print(rank, stream, &bytes));
             }
             ToLauncher::InputTaken => return self.input.iter().for_each(input::Taken::notify),
+            ToLauncher::Signalled(number) => self.end_as_asked(verdict::signalled(number), number),
             ToLauncher::Failed(failure) => self.fail(failure),
             ToLauncher::Done => self.output = None,
         }
@@ -204,20 +233,26 @@ impl Supervisor {
         match number {
             libc::SIGTSTP => {
                 self.agent.say(&ToAgent::Signal(libc::SIGSTOP));
-                tokio::spawn(signals::stop_soon());
+                self.suspending = true;
+                // By then the order has been written.
+                self.after(Duration::from_millis(10), Event::Suspend);
             }
-            libc::SIGCONT | libc::SIGUSR1 | libc::SIGUSR2 => self.agent.say(&ToAgent::Signal(number)),
+            libc::SIGCONT | libc::SIGUSR1 | libc::SIGUSR2 => {
+                self.suspending &= number != libc::SIGCONT;
+                self.agent.say(&ToAgent::Signal(number));
+            }
             // A second Ctrl-C does not wait.
-            libc::SIGINT if self.stopping => self.end_as_asked(verdict::signalled(number), libc::SIGKILL),
+            libc::SIGINT if self.asked_to_end => self.agent.say(&ToAgent::Signal(libc::SIGKILL)),
             _ => self.end_as_asked(verdict::signalled(number), number),
         }
     }
 
     fn end_as_asked(&mut self, failure: Failure, signal: i32) {
-        self.verdict.fail(failure);
-        self.stopping = false;
-        self.stop(signal, GRACE_WHEN_ASKED);
-        self.after(GRACE_WHEN_ASKED + LAST_OUTPUT, Event::GiveUp);
+        if !std::mem::replace(&mut self.asked_to_end, true) {
+            self.verdict.fail(failure);
+            self.stop(signal, GRACE_WHEN_ASKED);
+            self.after(GRACE_WHEN_ASKED + LAST_OUTPUT, Event::GiveUp);
+        }
     }
 
     fn fail(&mut self, failure: Failure) {

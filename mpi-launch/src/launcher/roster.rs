@@ -46,11 +46,13 @@ impl Roster {
         self.absent.filter(|_| all_must_join || self.joined > 0)
     }
 
-    pub fn settle(&mut self, rank: usize, finished: bool) {
-        self.members[rank].finished.get_or_insert(finished);
+    /// Records how a rank left, unless that is known. Returns whether it finalized.
+    pub fn settle(&mut self, rank: usize, finished: bool) -> bool {
+        let finished = *self.members[rank].finished.get_or_insert(finished);
         for asker in std::mem::take(&mut self.members[rank].askers) {
             self.ask(asker, rank);
         }
+        finished
     }
 
     /// Tells `asker` how `rank` left, now or when it does.

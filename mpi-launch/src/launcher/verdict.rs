@@ -10,6 +10,8 @@ struct Fate {
     /// It ended after the launcher had begun to stop the job.
     stopped: bool,
     lost: Option<usize>,
+    /// Its program ended by itself without finalizing, whatever a wrapper around it then did.
+    vanished: bool,
 }
 
 enum Cause {
@@ -37,6 +39,10 @@ impl Verdict {
 
     pub fn note_loss(&mut self, rank: usize, lost: usize) {
         self.fates[rank].lost = Some(lost).filter(|&lost| lost < self.fates.len());
+    }
+
+    pub fn note_vanishing(&mut self, rank: usize) {
+        self.fates[rank].vanished = true;
     }
 
     pub fn note_exit(&mut self, rank: usize, exit: Exit, stopped: bool) {
@@ -73,7 +79,12 @@ impl Verdict {
             Some(Cause::Other(failure)) => return Err(failure),
             Some(Cause::Rank(first)) => self.culprit(first),
         };
-        let who = format!("rank {rank} on {}", sys::host_name());
+        let host = sys::host_name();
+        let hidden = |&lost: &usize| self.fates[lost].vanished && self.fates[lost].lost.is_none();
+        let who = match self.fates[rank].lost.filter(hidden) {
+            Some(lost) => format!("rank {lost} on {host} ended without finalizing, and then rank {rank}"),
+            None => format!("rank {rank} on {host}"),
+        };
         Err(match self.fates[rank].exit.expect("a culprit has exited") {
             Exit::Code(code) => Failure::new(code, format!("{who} exited with status {code}")),
             Exit::Signal(number) => {
@@ -90,7 +101,9 @@ pub(super) fn aborted(rank: usize, code: i32) -> Failure {
 }
 
 pub(super) fn signalled(number: i32) -> Failure {
-    Failure::new(128 + number as u8, format!("the job was ended by {}", name(number)))
+    let mut failure = Failure::new(128 + number as u8, format!("the job was ended by {}", name(number)));
+    failure.interrupted = number == libc::SIGINT;
+    failure
 }
 
 fn name(signal: i32) -> String {

@@ -1,0 +1,23 @@
+//! Catching signals.
+
+use crate::protocol::ENDING_SIGNALS;
+use crate::sys;
+use std::io;
+use tokio::signal::unix::{SignalKind, signal};
+
+/// Calls `heard` for each signal that asks for the end, and for each of `others`.
+pub(crate) fn listen(others: &[i32], heard: impl Fn(i32) + Clone + Send + 'static) -> io::Result<()> {
+    for &number in ENDING_SIGNALS.iter().chain(others) {
+        // As `nohup` leaves it.
+        if number == libc::SIGHUP && sys::is_ignored(number) {
+            continue;
+        }
+        let (mut arrivals, heard) = (signal(SignalKind::from_raw(number))?, heard.clone());
+        tokio::spawn(async move {
+            while arrivals.recv().await.is_some() {
+                heard(number);
+            }
+        });
+    }
+    Ok(())
+}

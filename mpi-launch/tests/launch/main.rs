@@ -1,0 +1,33 @@
+//! The `mpi-launch` command, run as a user runs it. This program is also the ranks' program.
+
+mod endings;
+mod joining;
+mod programs;
+mod run;
+mod streams;
+
+use libtest_mimic::{Arguments, Trial};
+use std::process::ExitCode;
+
+type Test = (&'static str, fn());
+
+macro_rules! tests {
+    ($($test:ident,)*) => {
+        pub const TESTS: &[crate::Test] = &[$((stringify!($test), $test)),*];
+    };
+}
+use tests;
+
+fn main() -> ExitCode {
+    if std::env::var_os(programs::VARIABLE).is_some() {
+        return programs::main();
+    }
+    let trial = |&(name, test): &Test| {
+        Trial::test(name, move || {
+            test();
+            Ok(())
+        })
+    };
+    let trials = [endings::TESTS, joining::TESTS, streams::TESTS].into_iter().flatten().map(trial).collect();
+    libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
+}

@@ -1,0 +1,136 @@
+//! Waiting costs no processor time, and floods cost no more than a fixed amount of memory.
+
+#[macro_use]
+mod common;
+
+use anyhow::Result;
+use async_mpi::{Any, Comm};
+use futures::FutureExt;
+use rustix::time::{ClockId, clock_gettime};
+use std::time::{Duration, Instant};
+use tokio::time::{interval, sleep};
+
+fn processor_time() -> Duration {
+    clock_gettime(ClockId::ProcessCPUTime).try_into().unwrap()
+}
+
+fn peak_mebibytes() -> usize {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let line = status.lines().find(|line| line.starts_with("VmHWM")).unwrap();
+    line.split_whitespace().nth(1).unwrap().parse::<usize>().unwrap() / 1024
+}
+
+on_both_transports! {
+    3 => waiting_ranks_sleep,
+    16 => a_receive_that_a_timer_restarts_does_not_spin,
+    2 => a_flood_slows_its_sender_and_keeps_its_order,
+    2 => a_later_message_gets_past_a_sender_that_is_out_of_credit,
+    2 => a_backlog_beyond_the_senders_credit_is_received_in_reverse,
+    2 => dropped_receives_leave_nothing_behind,
+    2 => buffers_that_go_one_way_come_back_to_their_heap,
+}
+
+async fn waiting_ranks_sleep(world: Comm) -> Result<()> {
+    world.barrier().await?;
+    let (before, began) = (processor_time(), Instant::now());
+    match world.rank() {
+        0 => {
+            sleep(Duration::from_secs(2)).await;
+            tokio::try_join!(world.send(1, 0, &()), world.send(2, 0, &()), world.send(2, 1, &()))?;
+        }
+        1 => drop(world.recv::<()>(Any, Any).await?),
+        _ => drop(tokio::try_join!(world.recv::<()>(0, 0), world.irecv::<()>(0, 1))?),
+    }
+    assert!(processor_time() - before < began.elapsed() / 100, "{:?} used", processor_time() - before);
+    Ok(())
+}
+
+async fn a_receive_that_a_timer_restarts_does_not_spin(world: Comm) -> Result<()> {
+    world.barrier().await?;
+    let (before, began, mut timer) = (processor_time(), Instant::now(), interval(Duration::from_millis(10)));
+    for _ in 0..100 {
+        tokio::select! {
+            received = world.recv::<()>((world.rank() + 1) % 16, 0) => panic!("{received:?}"),
+            _ = timer.tick() => {}
+        }
+    }
+    // Unoptimised, the timer alone takes 1%.
+    assert!(processor_time() - before < began.elapsed() / 20, "{:?} used", processor_time() - before);
+    world.barrier().await?;
+    Ok(())
+}
+
+async fn a_flood_slows_its_sender_and_keeps_its_order(world: Comm) -> Result<()> {
+    // Kept whole, these would take 150 MiB.
+    const MESSAGES: u64 = 300_000;
+    if world.rank() == 0 {
+        for number in 0..MESSAGES {
+            world.send_slice(1, 0, &[number; 32]).await?;
+        }
+    } else {
+        sleep(Duration::from_secs(2)).await;
+        for number in 0..MESSAGES {
+            let mut into = [0u64; 32];
+            world.recv_into(0, 0, &mut into).await?;
+            assert_eq!(into[31], number);
+        }
+    }
+    assert!(peak_mebibytes() < 32, "{} MiB", peak_mebibytes());
+    Ok(())
+}
+
+async fn a_later_message_gets_past_a_sender_that_is_out_of_credit(world: Comm) -> Result<()> {
+    if world.rank() == 0 {
+        let mut sent = 0u32;
+        while tokio::time::timeout(Duration::from_millis(500), world.send_slice(1, 0, &[0u8; 10_000]))
+            .await
+            .is_ok()
+        {
+            sent += 1;
+        }
+        // The send that timed out is committed too.
+        world.send(1, 1, &(sent + 1)).await?;
+    } else {
+        let (sent, _) = world.recv::<u32>(0, 1).await?;
+        assert!(peak_mebibytes() < 64, "{} MiB", peak_mebibytes());
+        for _ in 0..sent {
+            world.recv_into(0, 0, &mut [0u8; 10_000]).await?;
+        }
+    }
+    Ok(())
+}
+
+async fn a_backlog_beyond_the_senders_credit_is_received_in_reverse(world: Comm) -> Result<()> {
+    let tags = 0..200_000u32;
+    for tag in tags.clone().filter(|_| world.rank() == 0) {
+        world.send(1, tag, &tag).await?;
+    }
+    world.barrier().await?;
+    for tag in tags.rev().filter(|_| world.rank() == 1) {
+        assert_eq!(world.recv::<u32>(Any, tag).await?.0, tag);
+    }
+    Ok(())
+}
+
+async fn dropped_receives_leave_nothing_behind(world: Comm) -> Result<()> {
+    for tag in 0..200_000 {
+        // A later operation that has been made keeps the first from spinning.
+        let (receive, _later) = (world.recv::<u8>(1 - world.rank(), tag), world.probe(Any, Any));
+        assert!(receive.now_or_never().is_none());
+    }
+    assert!(peak_mebibytes() < 16, "{} MiB", peak_mebibytes());
+    world.barrier().await?;
+    Ok(())
+}
+
+async fn buffers_that_go_one_way_come_back_to_their_heap(world: Comm) -> Result<()> {
+    for _ in 0..2000 {
+        if world.rank() == 0 {
+            world.send_buffer(1, 0, world.buffer::<u8>(256 << 10)?).await?;
+        } else {
+            world.recv_buffer::<u8>(0, 0).await?;
+        }
+    }
+    assert!(peak_mebibytes() < 48, "{} MiB", peak_mebibytes());
+    Ok(())
+}
