@@ -123,3 +123,48 @@ async fn a_test_fails_when_one_rank_does(world: Comm) -> Result<()> {
 async fn a_test_that_hangs_fails_at_its_deadline(world: Comm) -> Result<()> {
     world.recv::<u8>(1 - world.rank(), 0).await.map(drop)
 }
+
+#[async_mpi::test(ranks = 1)]
+async fn a_request_outlives_its_universe(_: Comm) -> Result<()> {
+    let (universe, (fire, fired)) = (Universe::local(1)?.remove(0), tokio::sync::oneshot::channel());
+    let request = universe.world().start(async { Ok(fired.await) });
+    universe.finalize().await?;
+    let firing = async {
+        tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+        fire.send(3)
+    };
+    assert_eq!(tokio::join!(tokio::spawn(request), firing).0.unwrap()?, Ok(3));
+    Ok(())
+}
+
+#[async_mpi::test(ranks = 1)]
+async fn finalize_copes_with_a_send_to_a_rank_that_has_died(_: Comm) -> Result<()> {
+    let mut universes = Universe::local(2)?;
+    let world = universes[0].world();
+    let mut sending = world.send_bytes(1, 0, vec![0; 60 << 20].into());
+    assert!(futures::FutureExt::now_or_never(&mut sending).is_none());
+    universes[1].world().probe(0, 0).await?;
+    universes.pop();
+    world.recv::<()>(1, 0).await.unwrap_err();
+    let (finalized, sent) = tokio::join!(universes.remove(0).finalize(), sending);
+    assert_eq!(sent.unwrap_err().kind(), ErrorKind::PeerFailed);
+    finalized
+}
+
+#[async_mpi::test(ranks = 1)]
+async fn the_owner_of_sent_bytes_may_use_the_library_as_it_is_dropped(world: Comm) -> Result<()> {
+    struct Owner(Vec<u8>, Comm);
+    impl AsRef<[u8]> for Owner {
+        fn as_ref(&self) -> &[u8] {
+            &self.0
+        }
+    }
+    impl Drop for Owner {
+        fn drop(&mut self) {
+            drop(self.1.isend(0, 1, "dropped"));
+        }
+    }
+    world.send_bytes(0, 0, async_mpi::Bytes::from_owner(Owner(vec![0; 1 << 20], world.clone()))).await?;
+    assert_eq!(world.recv::<String>(0, 1).await?.0, "dropped");
+    Ok(())
+}

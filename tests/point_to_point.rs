@@ -36,6 +36,8 @@ on_both_transports! {
     2 => receives_dropped_at_any_point_take_nothing,
     2 => futures_that_are_not_polled_hold_up_only_their_own_messages,
     2 => requests_finish_while_both_ranks_compute,
+    2 => a_dropped_send_recv_takes_nothing,
+ 2 => a_late_poll_of_a_sleeping_receive_strands_no_frame,
     2 => a_finished_request_that_is_dropped_takes_nothing,
     2 => many_tasks_and_threads_share_a_communicator,
     3 => an_operation_that_needs_a_finished_rank_names_it,
@@ -279,6 +281,39 @@ async fn requests_finish_while_both_ranks_compute(world: Comm) -> Result<()> {
     let sum = world.start(world.all_reduce(1, async_mpi::op::sum));
     compute_until(|| sum.is_finished());
     assert_eq!(sum.await?, 2);
+    Ok(())
+}
+
+async fn a_dropped_send_recv_takes_nothing(world: Comm) -> Result<()> {
+    if world.rank() == 0 {
+        let (items, mut into) = (numbers(20 << 20, 0), [0]);
+        world.probe(1, 0).await?;
+        assert!(
+            timeout(Duration::from_millis(50), world.send_recv_into(1, &items, 1, &mut into, 0))
+                .await
+                .is_err()
+        );
+        assert_eq!(world.recv_vec::<u32>(1, 0).await?.0, [5]);
+    } else {
+        world.send_slice(0, 0, &[5u32]).await?;
+    }
+    Ok(world.barrier().await?)
+}
+
+async fn a_late_poll_of_a_sleeping_receive_strands_no_frame(world: Comm) -> Result<()> {
+    for _ in 0..30 {
+        if world.rank() == 0 {
+            // Polled over and over, though its link has gone to sleep.
+            let mut first = world.recv::<()>(1, 1);
+            while (&mut first).now_or_never().is_none() {}
+            world.recv::<()>(Any, 2).await?;
+        } else {
+            sleep(Duration::from_millis(10)).await;
+            world.send(0, 1, &()).await?;
+            world.send(0, 2, &()).await?;
+        }
+        world.barrier().await?;
+    }
     Ok(())
 }
 

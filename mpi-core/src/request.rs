@@ -3,7 +3,9 @@
 use crate::codec::Encoding;
 use crate::comm::Channel;
 use crate::engine::{Operation, PeerId, Receipt, State, Task, Wait, WaiterId};
+use crate::sync::Mutex;
 use crate::{Endpoint, Result};
+use futures::future::BoxFuture;
 use std::fmt;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -58,6 +60,8 @@ impl<T> Drop for Outcome<T> {
 
 enum Progress<T> {
     Finished(Option<Outcome<T>>),
+    /// It has outlived its `Universe`, and is an ordinary future again. The mutex keeps requests `Sync`.
+    Reclaimed(Mutex<BoxFuture<'static, Outcome<T>>>),
     Running {
         task: Arc<Task<Outcome<T>>>,
         channel: Arc<Channel>,
@@ -91,6 +95,7 @@ impl<T> Request<T> {
     pub fn is_finished(&self) -> bool {
         match &self.0 {
             Progress::Finished(_) => true,
+            Progress::Reclaimed(_) => false,
             Progress::Running { task, .. } => task.is_done(),
         }
     }
@@ -105,12 +110,18 @@ impl<T> Future for Request<T> {
             Progress::Finished(outcome) => {
                 outcome.take().expect("a request was polled after it had finished")
             }
+            Progress::Reclaimed(future) => ready!(crate::sync::lock(future).as_mut().poll(cx)),
             Progress::Running { task, channel, wait } => {
                 if !task.is_done() {
                     let driving =
                         wait.get_or_insert_with(|| Wait::new(channel.clone(), Completion(task.clone())));
-                    if Pin::new(driving).poll(cx).is_ready() {
+                    if let Poll::Ready(driven) = Pin::new(driving).poll(cx) {
                         *wait = None;
+                        if let Some(future) = driven.err().and_then(|_| task.reclaim()) {
+                            *progress = Progress::Reclaimed(Mutex::new(future));
+                            cx.waker().wake_by_ref();
+                            return Poll::Pending;
+                        }
                     }
                 }
                 ready!(task.collect(cx.waker()))
@@ -139,8 +150,8 @@ impl<T> fmt::Debug for Request<T> {
 struct Completion<T>(Arc<Task<Outcome<T>>>);
 
 impl<T> Operation for Completion<T> {
-    fn outlives_finalize(&self, _: &State) -> bool {
-        true
+    fn outlives_finalize(&self, state: &State) -> bool {
+        !state.gone
     }
 
     fn begin(&mut self, _: &Channel, _: &mut State, _: WaiterId) -> Result<Option<PeerId>> {
@@ -151,5 +162,5 @@ impl<T> Operation for Completion<T> {
         self.0.is_done().then_some(Ok(()))
     }
 
-    fn leave(&mut self, _: &mut State) {}
+    fn leave(&mut self, _: &Channel, _: &mut State) {}
 }

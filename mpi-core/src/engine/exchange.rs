@@ -39,7 +39,7 @@ impl<O: Operation> Half<O> {
         if let Some(operation) = self.open()
             && operation.advance(on, state, me).transpose()?.is_some()
         {
-            operation.leave(state);
+            operation.leave(on, state);
             self.open = false;
         }
         Ok(())
@@ -83,8 +83,12 @@ impl<S: Operation, R: Operation> Operation for Exchange<S, R> {
         (advanced.is_err() || !self.send.open && !self.receive.open).then_some(advanced)
     }
 
-    fn leave(&mut self, state: &mut State) {
-        self.send.open().into_iter().for_each(|send| send.leave(state));
-        self.receive.open().into_iter().for_each(|receive| receive.leave(state));
+    fn leave(&mut self, on: &Channel, state: &mut State) {
+        self.send.open().into_iter().for_each(|send| send.leave(on, state));
+        match &mut self.receive {
+            Half { operation: Some(receive), open: true } => receive.leave(on, state),
+            Half { operation: Some(receive), open: false } if self.send.open => receive.undo(on, state),
+            _ => {}
+        }
     }
 }

@@ -70,7 +70,7 @@ impl State {
         self.peers.get(id).end(error);
         self.retire_link(id);
         for orphan in self.transfers.ids_where(|transfer| transfer.peer == id && transfer.owner.is_none()) {
-            self.transfers.discard(orphan);
+            self.forget_transfer(orphan);
         }
         self.peers_ended += 1;
         self.moved += 1;

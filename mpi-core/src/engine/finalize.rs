@@ -29,7 +29,9 @@ impl Operation for Finalize {
         for id in
             state.transfers.ids_where(|transfer| transfer.step == Step::Offered && transfer.owned.is_some())
         {
-            state.stream(id);
+            if state.peers.get(state.transfers[id].peer).ended().is_none() {
+                state.stream(id);
+            }
         }
         Ok(None)
     }
@@ -48,7 +50,7 @@ impl Operation for Finalize {
         state.gone.then_some(Ok(()))
     }
 
-    fn leave(&mut self, _: &mut State) {}
+    fn leave(&mut self, _: &Channel, _: &mut State) {}
 }
 
 impl State {

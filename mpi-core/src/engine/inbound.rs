@@ -46,6 +46,7 @@ impl State {
     /// Reads frames until there are none, or until there is something for `me` to take.
     #[inline]
     pub(super) fn read_link(&mut self, from: PeerId, me: Option<WaiterId>) {
+        let before = self.moved;
         for _ in 0..FRAMES_PER_TURN {
             let step = match self.peers.get(from).reading {
                 Reading::Header => self.read_header(from, me),
@@ -55,9 +56,13 @@ impl State {
             };
             match step {
                 Ok(true) => {}
-                Ok(false) => return,
+                Ok(false) => break,
                 Err(error) => return self.lose_peer(from, &error),
             }
+        }
+        // Reading a sleeping link may have used up its wake-up, with more frames still in it.
+        if self.moved != before {
+            self.activate(from);
         }
     }
 
@@ -120,8 +125,7 @@ impl State {
             Kind::Begin => return self.begin_arrival(from, header, fixed(payload)?),
             Kind::Block => {
                 let id = self.incoming(from, header)?;
-                // Importing may use up a sleeping link's wake-up.
-                self.activate(from);
+
                 let block = self.peers.get(from).link.import(fixed(payload)?)?;
                 let arrival = &mut self.mailbox.arrivals[id];
                 if arrival.arrived != 0 || block.bytes().len() != arrival.len {
@@ -297,6 +301,7 @@ impl State {
         if shown || taken > 0 {
             self.mailbox.arrivals[id].delivered += taken;
             self.count_arrived(from, id, taken, into.len() - taken);
+            self.activate(from);
         }
         Ok(())
     }

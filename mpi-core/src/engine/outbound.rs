@@ -220,6 +220,7 @@ impl State {
             let frames = peer.outbox.drain_into(&mut *peer.link);
             peer.unflushed |= frames > 0;
             self.moved += frames;
+            peer.sender_called = None;
         }
         if peer.outbox.is_empty()
             && let Some(&id) = peer.streaming.front()
@@ -263,7 +264,8 @@ impl State {
         self.moved += 1;
         if transfer.sent == transfer.len {
             peer.streaming.pop_front();
-            (transfer.step, transfer.owned) = (Step::Written, None);
+            transfer.step = Step::Written;
+            self.waiters.drop_later(transfer.owned.take());
             if self.closed && peer.streaming.is_empty() {
                 // `finalize` waits for this to say goodbye.
                 self.waiters.wake_all();
@@ -294,8 +296,13 @@ impl State {
         match transfer.owner {
             _ if !transfer.is_done() => {}
             Some(owner) => self.waiters.wake(owner),
-            None => self.transfers.discard(id),
+            None => self.forget_transfer(id),
         }
+    }
+
+    pub(super) fn forget_transfer(&mut self, id: TransferId) {
+        self.waiters.drop_later(self.transfers[id].owned.take());
+        self.transfers.discard(id);
     }
 
     /// Whether output is left that only the engine will push.

@@ -63,7 +63,7 @@ impl Operation for Probe {
         self.found.map(|_| Ok(())).or_else(|| state.check_source(on, pattern.peer(), watch).err().map(Err))
     }
 
-    fn leave(&mut self, state: &mut State) {
+    fn leave(&mut self, _: &Channel, state: &mut State) {
         if let Some((me, ..)) = self.waiting.take() {
             state.mailbox.probes.retain(|&probe| probe != me);
         }

@@ -81,7 +81,9 @@ impl State {
                 1 => self.write_link(id, None),
                 ..IDLE_TICKS => drop(self.serve(id, me)),
                 _ => {
-                    if !self.serve(id, me) && self.peers.get(id).idle_ticks >= IDLE_TICKS {
+                    let before = self.moved;
+                    self.serve(id, me);
+                    if self.moved == before {
                         self.park(id);
                     }
                 }

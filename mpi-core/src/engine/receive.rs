@@ -69,17 +69,19 @@ impl Receipt {
     /// Makes a user's message the first to be matched again, as if it had never been received.
     #[cold]
     pub fn put_back(&self, on: &Channel, bytes: Vec<u8>) {
-        on.engine.with(|state| {
-            let id = state.mailbox.arrivals.insert(Arrival {
-                arrived: self.len,
-                complete: true,
-                store: Store::Spilled(bytes),
-                ..Arrival::new(Lane::User, self.order, 0, self.len, 0)
-            });
-            let envelope = Envelope { context: on.context, peer: self.peer, tag: self.tag };
-            let message = Message::new(envelope, self.order, self.datatype, Body::Arrival(id));
-            state.mailbox.admit(Lane::User, message, &mut state.waiters);
+        on.engine.with(|state| self.put_back_in(state, on.context, bytes));
+    }
+
+    fn put_back_in(&self, state: &mut State, context: u64, bytes: Vec<u8>) {
+        let id = state.mailbox.arrivals.insert(Arrival {
+            arrived: self.len,
+            complete: true,
+            store: Store::Spilled(bytes),
+            ..Arrival::new(Lane::User, self.order, 0, self.len, 0)
         });
+        let envelope = Envelope { context, peer: self.peer, tag: self.tag };
+        let message = Message::new(envelope, self.order, self.datatype, Body::Arrival(id));
+        state.mailbox.admit(Lane::User, message, &mut state.waiters);
     }
 
     /// The error for a message that turned out not to hold a `wanted`.
@@ -203,7 +205,7 @@ impl<S: Sink> Receive<S> {
         }
         state.mailbox.lane(self.wanted.lane).unexpected.remove(slot);
         let taken = matches!(self.take(on, state, &message), Some(Ok(())));
-        self.leave(state);
+        self.leave(on, state);
         Some(taken)
     }
 
@@ -386,9 +388,15 @@ impl<S: Sink> Operation for Receive<S> {
         self.take(on, state, &message).or_else(|| self.check_poison(on, state).err().map(Err))
     }
 
+    fn undo(&mut self, on: &Channel, state: &mut State) {
+        if let (Stage::Received(receipt), Lane::User) = (&self.stage, self.wanted.lane) {
+            receipt.put_back_in(state, on.context, self.sink.made_space()[..receipt.len].to_vec());
+        }
+    }
+
     /// An unfinished receive takes nothing: its message is the first to be matched again.
     #[inline]
-    fn leave(&mut self, state: &mut State) {
+    fn leave(&mut self, _: &Channel, state: &mut State) {
         let lane = self.wanted.lane;
         let message = match self.stage {
             Stage::Outside | Stage::Received(_) => return,

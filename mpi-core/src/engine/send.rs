@@ -178,13 +178,13 @@ impl<P: Payload> Operation for Transmit<P> {
     }
 
     /// An unfinished send still arrives whole: the engine keeps a copy of the rest.
-    fn leave(&mut self, state: &mut State) {
+    fn leave(&mut self, _: &Channel, state: &mut State) {
         let Some(id) = self.transfer.take() else { return };
         let transfer = &mut state.transfers[id];
         transfer.owner = None;
         let peer = state.peers.get(transfer.peer);
         if transfer.is_done() || peer.ended().is_some() {
-            state.transfers.discard(id);
+            state.forget_transfer(id);
         } else if transfer.step != Step::Written && transfer.owned.is_none() && !state.closed {
             transfer.owned =
                 Some(Owned::Bytes(Bytes::copy_from_slice(&self.payload.bytes()[transfer.sent..])));

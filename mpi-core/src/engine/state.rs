@@ -43,7 +43,7 @@ pub(crate) struct State {
     /// `finalize` has begun, or the rank has been dropped.
     pub(super) closed: bool,
     /// It has ended, and takes no more links.
-    pub(super) gone: bool,
+    pub(crate) gone: bool,
     pub(super) peers_ended: usize,
     pub(super) poisons: Poisons,
     /// When to wake every waiter.

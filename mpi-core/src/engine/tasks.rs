@@ -122,6 +122,11 @@ impl<T> Task<T> {
         Poll::Ready(outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
     }
 
+    /// Takes the future back from an engine that will never run it again.
+    pub fn reclaim(&self) -> Option<BoxFuture<'static, T>> {
+        lock(&self.work).future.take()
+    }
+
     /// Drops the future, or its result if it has finished.
     pub fn cancel(&self) {
         let mut work = lock(&self.work);

@@ -44,7 +44,10 @@ pub(crate) trait Operation {
     fn advance(&mut self, on: &Channel, state: &mut State, me: WaiterId) -> Option<Result<()>>;
 
     /// Leaves the engine. It is called once after `begin`, however the operation ended.
-    fn leave(&mut self, state: &mut State);
+    fn leave(&mut self, on: &Channel, state: &mut State);
+
+    /// Takes back a success that its caller will never hear of, where that can be done.
+    fn undo(&mut self, _on: &Channel, _state: &mut State) {}
 }
 
 /// Lets an operation find out whether it may spin.
@@ -148,7 +151,7 @@ impl<H: Deref<Target = Channel>, O: Operation> Wait<H, O> {
                 Err(error) => Some(Err(error)),
             };
             if let Some(result) = result {
-                leave(operation, state, me);
+                leave(operation, on, state, me);
                 return Poll::Ready(result);
             }
             state.need(Pace::Slow);
@@ -180,9 +183,9 @@ impl<H: Deref<Target = Channel>, O: Operation> Wait<H, O> {
         let first_poll = first_poll.take_if(|_| first.is_none());
         if first_poll == Some(FirstPoll::SteppedBack) {
             let spin = Spin { engine: &on.engine, begun: true };
-            let left = on
-                .engine
-                .with(|state| operation.at_once_again(on, state, spin).then(|| leave(operation, state, me)));
+            let left = on.engine.with(|state| {
+                operation.at_once_again(on, state, spin).then(|| leave(operation, on, state, me))
+            });
             if left.is_some() {
                 self.stage = Stage::Done;
                 return Poll::Ready(Ok(()));
@@ -197,7 +200,7 @@ impl<H: Deref<Target = Channel>, O: Operation> Wait<H, O> {
                 finished => finished,
             };
             if let Some(finished) = finished {
-                leave(operation, state, me);
+                leave(operation, on, state, me);
                 result = Poll::Ready(finished);
             }
             result.is_ready()
@@ -210,14 +213,19 @@ impl<H: Deref<Target = Channel>, O: Operation> Wait<H, O> {
 
     #[cold]
     fn cancel(&mut self, me: WaiterId) {
-        let waker = self.on.engine.with(|state| leave(&mut self.operation, state, me));
+        let waker = self.on.engine.with(|state| leave(&mut self.operation, &self.on, state, me));
         drop(waker);
     }
 }
 
 #[inline(always)]
-fn leave(operation: &mut impl Operation, state: &mut State, me: WaiterId) -> Option<std::task::Waker> {
-    operation.leave(state);
+fn leave(
+    operation: &mut impl Operation,
+    on: &Channel,
+    state: &mut State,
+    me: WaiterId,
+) -> Option<std::task::Waker> {
+    operation.leave(on, state);
     state.hand_over_output();
     state.waiters.remove(me)
 }

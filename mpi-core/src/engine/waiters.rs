@@ -2,7 +2,8 @@
 
 use super::slots::Slots;
 use smallvec::SmallVec;
-use std::task::Waker;
+use std::sync::Arc;
+use std::task::{Wake, Waker};
 
 pub(crate) type WaiterId = u32;
 pub(super) type Due = SmallVec<[Waker; 4]>;
@@ -177,6 +178,15 @@ impl Waiters {
             waiter.woken = !waiter.in_request;
             self.woken += usize::from(waiter.woken);
         }
+    }
+
+    /// Has a value dropped once the lock is released, since its `Drop` may be the user's.
+    pub fn drop_later<T: Send + Sync + 'static>(&mut self, value: Option<T>) {
+        struct Keeper<T>(T);
+        impl<T> Wake for Keeper<T> {
+            fn wake(self: Arc<Self>) {}
+        }
+        self.due.extend(value.map(|value| Arc::new(Keeper(value)).into()));
     }
 
     pub fn wake_all(&mut self) {

@@ -18,8 +18,8 @@ pub fn copy(into: &mut [u8], from: &[u8]) {
         0 => {}
         8..=16 => both_ends::<8>(into, from),
         4..8 => both_ends::<4>(into, from),
-        ..LINE => into.copy_from_slice(from),
-        _ => copy_lines(into, from),
+        LINE.. => copy_lines(into, from),
+        _ => into.copy_from_slice(from),
     }
 }
 

@@ -61,8 +61,9 @@ async fn serve() -> io::Result<()> {
     let (launcher, writing) = Mouth::new(writer);
     tokio::spawn(writing);
     pass_on_signals(&launcher)?;
-    let ToAgent::Start(plan) = wire::read(&mut orders).await? else {
-        return Err(io::ErrorKind::InvalidData.into());
+    // The launcher may have been killed already.
+    let Ok(ToAgent::Start(plan)) = wire::read(&mut orders).await else {
+        return Ok(());
     };
     let (door, pipes, ranks) =
         (Door::open(&plan, launcher.clone())?, Pipes::new(launcher.clone()), Ranks::default());

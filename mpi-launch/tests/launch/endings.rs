@@ -13,6 +13,7 @@ crate::tests![
     signals_reach_the_ranks,
     a_successful_job_leaves_no_daemon,
     a_missing_program_is_named,
+    a_death_is_noticed_while_other_links_are_busy,
     a_death_that_a_wrapper_hides_is_still_named,
     a_signal_to_every_process_leaves_wrapped_programs_time_to_clean_up,
     too_few_open_files_are_an_error_and_a_soft_limit_is_raised,
@@ -141,4 +142,11 @@ fn too_few_open_files_are_an_error_and_a_soft_limit_is_raised() {
     run(in_shell("ulimit -n 64; exec \"$@\"", &launch("-n 20", "count")))
         .failed(125, &["20 ranks", "open files"]);
     run(in_shell("ulimit -Sn 64; exec \"$@\"", &launch("-n 20", "count"))).succeeded();
+}
+
+fn a_death_is_noticed_while_other_links_are_busy() {
+    assert_eq!(
+        run(launch_script("-n 3 --transport shm", "\"$0\"; exit 0", "killed_beside_traffic")).lines(),
+        ["Some(1)"]
+    );
 }

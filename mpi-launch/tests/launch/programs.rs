@@ -70,6 +70,7 @@ async fn rank(world: Comm) -> Result<()> {
             let output = Command::new(std::env::current_exe()?).env(VARIABLE, "embedded").output()?;
             print!("{}", String::from_utf8_lossy(&output.stdout));
         }
+        "killed_beside_traffic" => killed_beside_traffic(&world).await?,
         "killed_in_mid_message" => killed_in_mid_message(&world).await?,
         failure => {
             world.barrier().await?;
@@ -86,7 +87,7 @@ fn fail(world: &Comm, how: &str) -> Result<()> {
     match how.split_once(' ').unwrap_or((how, "")) {
         ("panic", _) => panic!("the mesh is inside out"),
         ("error", _) => Err(Error::new(ErrorKind::Io, "the mesh is inside out")),
-        ("kill", _) => Ok(kill_process(getpid(), Signal::KILL).unwrap()),
+        ("kill", _) => Ok(kill_process(getpid(), Signal::KILL).map_err(std::io::Error::from)?),
         ("abort", code) => {
             print!("last words");
             std::io::stderr().write_all(b"last complaint\n")?;
@@ -117,5 +118,37 @@ async fn killed_in_mid_message(world: &Comm) -> Result<()> {
     world.send(1, 2, &()).await?;
     let error = world.recv_into(1, 1, &mut items).await.unwrap_err();
     println!("{:?} {:?} {}", error.kind(), error.rank(), world.recv::<String>(1, 0).await?.0);
+    Ok(())
+}
+
+/// Rank 0 fills its link to the dead rank 1, and never stops talking to rank 2.
+async fn killed_beside_traffic(world: &Comm) -> Result<()> {
+    world.all_reduce(0, op::sum).await?;
+    match world.rank() {
+        0 => {
+            world.send(1, 0, &()).await?;
+            let chat = async {
+                loop {
+                    world.send(2, 0, &()).await?;
+                    world.recv::<()>(2, 0).await?;
+                }
+            };
+            let (items, flood) = (vec![0u8; 1 << 20], world.clone());
+            let flooding = async {
+                while flood
+                    .send_slice(1, 1, &items)
+                    .await
+                    .inspect_err(|error| println!("{:?}", error.rank()))
+                    .is_ok()
+                {}
+            };
+            tokio::select! { failed = chat => return failed, () = flooding => {} }
+        }
+        1 => {
+            world.recv::<()>(0, 0).await?;
+            kill_process(getpid(), Signal::KILL).unwrap();
+        }
+        _ => while world.recv::<()>(0, 0).await.is_ok() && world.send(0, 0, &()).await.is_ok() {},
+    }
     Ok(())
 }

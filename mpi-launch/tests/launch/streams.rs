@@ -32,7 +32,7 @@ fn a_prompt_shows_and_rank_0_gets_the_answer() {
 
 fn any_bytes_pass_through_unchanged() {
     let bytes: Vec<u8> =
-        (0..5_000_000u64).map(|at| if at < 2_000_000 { 0xff } else { (at * at >> 7) as u8 }).collect();
+        (0..5_000_000u64).map(|at| if at < 2_000_000 { 0xff } else { (at * at / 128) as u8 }).collect();
     let mut job = start(launch_script("-n 2", "cat", "none"));
     let (mut stdin, input) = (job.launcher.stdin.take().unwrap(), bytes.clone());
     std::thread::spawn(move || stdin.write_all(&input));
