@@ -5,6 +5,7 @@ use super::linking::Linker;
 use super::{Engine, PeerId, State};
 use std::future::poll_fn;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
@@ -20,18 +21,21 @@ pub trait Ticker: Send + 'static {
 
 /// Runs until it is dropped.
 pub(super) async fn run(engine: Arc<Engine>, mut linker: Linker, mut ticker: impl Ticker) {
-    let mut shift = Shift::default();
+    let (mut shift, mut overdue) = (Shift::default(), false);
     poll_fn(|cx| {
         let errands = engine.bell.listen(cx);
         let linked = linker.poll(&errands.links_to_make, cx);
-        let ticked = ticker.poll_tick(engine.bell.pace().period(), cx).is_ready();
-        let pace = engine.bell.pace();
+        let mut tick = |cx: &mut Context<'_>| {
+            let pace = engine.bell.pace();
+            let ticked = ticker.poll_tick(pace.period(), cx).is_ready();
+            engine.bell.ticks_fast.store(pace == Pace::Fast, Relaxed);
+            ticked
+        };
+        let ticked = std::mem::take(&mut overdue) | tick(cx);
         let busy = shift.attend(&engine, &errands.woken_links, ticked, linked);
         // The ticker has to hear of its next period.
-        if busy
-            || (ticked || engine.bell.pace() != pace)
-                && ticker.poll_tick(engine.bell.pace().period(), cx).is_ready()
-        {
+        overdue = tick(cx);
+        if busy || overdue {
             cx.waker().wake_by_ref();
         }
         Poll::Pending
@@ -52,6 +56,9 @@ impl Shift {
         let bell = &engine.bell;
         let unattended = bell.is_unattended();
         self.in_charge &= unattended;
+        if ticked && bell.holding.load(Relaxed) {
+            engine.with(State::flush_links);
+        }
         if ticked && !unattended {
             bell.set_unattended(true);
         }

@@ -30,7 +30,7 @@ impl Pace {
             // A tick takes about 10 us of a core, so these cost a busy rank 0.25%, 1% and 3%.
             Self::Slow => Some(Duration::from_millis(4)),
             Self::Brisk => Some(Duration::from_millis(1)),
-            // Two periods and a wake-up stay within the millisecond promised for a burst's last message.
+            // A period and a wake-up stay well within the millisecond promised for a burst's last message.
             Self::Fast => Some(Duration::from_micros(300)),
         }
     }
@@ -47,6 +47,10 @@ pub(super) struct Bell {
     pace: AtomicU8,
     /// Set by each tick and by going to sleep; cleared by any task that uses the engine.
     unattended: AtomicBool,
+    /// A link holds the end of a burst, which the next tick sends.
+    pub holding: AtomicBool,
+    /// The background thread has set its timer to the fast pace. A busy core may delay that.
+    pub ticks_fast: AtomicBool,
     errands: Mutex<Errands>,
     waker: AtomicWaker,
     pub requests: Ready,
@@ -71,6 +75,7 @@ impl Bell {
 
     /// Only under the engine's lock, which covers every reason for a pace but a ready request.
     pub fn slow_down(&self, pace: Pace) {
+        self.ticks_fast.fetch_and(pace == Pace::Fast, SeqCst);
         self.pace.store(pace as u8, SeqCst);
         if self.requests.any() {
             self.quicken(Pace::Fast);

@@ -9,6 +9,7 @@ use super::waiters::WaiterId;
 use super::{PeerId, State};
 use crate::transport::{Block, Haste, Header, Link, Sent, WHOLE_PAYLOAD};
 use bytes::{Buf, Bytes, BytesMut};
+use std::sync::atomic::Ordering::Relaxed;
 
 pub(super) type TransferId = u32;
 
@@ -116,10 +117,20 @@ impl State {
         peer.accounts[label.lane as usize].credit -= cost;
         self.moved += 1;
         if peer.unflushed {
-            self.owe_output(to);
-            self.need(Pace::Fast);
+            self.hold_burst(to);
         }
         true
+    }
+
+    /// Lets a link keep frames for more to join them, but only while a tick is sure to send them soon.
+    #[inline(never)]
+    fn hold_burst(&mut self, to: PeerId) {
+        self.need(Pace::Fast);
+        self.owe_output(to);
+        self.bell.holding.store(true, Relaxed);
+        if !self.bell.ticks_fast.load(Relaxed) {
+            self.flush_links();
+        }
     }
 
     /// Readies the link for a message that [`send_whole`](Self::send_whole) could not send.

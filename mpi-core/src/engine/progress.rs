@@ -4,6 +4,7 @@ use super::bell::Pace;
 use super::inbound::Reading;
 use super::waiters::WaiterId;
 use super::{PeerId, State};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 /// How long a link waits for a future that has been woken to come for its buffer. It covers a
@@ -59,12 +60,23 @@ impl State {
 
     /// Gives every active link a turn.
     pub(super) fn sweep(&mut self, me: Option<WaiterId>) {
-        self.output_owed = false;
+        if std::mem::take(&mut self.output_owed) {
+            self.bell.holding.store(false, Relaxed);
+        }
         // From the back, because a link that ends leaves the list.
         for at in (0..self.active.len()).rev() {
             if let Some(&id) = self.active.get(at) {
                 self.output_owed |= self.serve(id, me);
             }
+        }
+    }
+
+    /// Sends what the links hold, and reads nothing.
+    pub(super) fn flush_links(&mut self) {
+        self.bell.holding.store(false, Relaxed);
+        for &id in &self.active {
+            let peer = self.peers.get(id);
+            peer.unflushed = peer.unflushed && !peer.link.flush();
         }
     }
 
