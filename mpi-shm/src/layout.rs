@@ -7,7 +7,7 @@
 
 use crate::mapping::Mapping;
 use crate::ring::{Contents, Control, LINE_BYTES, Shape, Storage};
-use crate::stores::prefetch_for_writing;
+use mpi_core::raw::prefetch_for_writing;
 use mpi_core::sync::atomic::AtomicU64;
 use std::io;
 use std::sync::Arc;

@@ -50,7 +50,7 @@ impl Shape {
     /// A quarter of the data ring at most, so that a reader which has caught up has always told a
     /// writer that found no room.
     pub fn max_payload(&self) -> u32 {
-        (self.data_bytes / 4).min(16 << 10)
+        (self.data_bytes / 4).min(64 << 10)
     }
 
     /// Where a payload that follows `position` lies, and the position after its frame.

@@ -54,13 +54,3 @@ impl Stores {
         self.streaming = self.costs[0] > BIAS * self.costs[1];
     }
 }
-
-/// Asks for a cache line ahead of writing to it.
-#[inline(always)]
-pub(crate) fn prefetch_for_writing(_line: *const u8) {
-    // SAFETY: a prefetch changes no state that a program can see, and no address makes it fault.
-    #[cfg(target_arch = "x86_64")]
-    unsafe {
-        std::arch::asm!("prefetchw [{}]", in(reg) _line, options(nostack, preserves_flags, readonly));
-    }
-}

@@ -109,7 +109,7 @@ impl State {
         let cost = cost_of_whole(label.lane, bytes.len());
         let clear = peer.outbox.is_empty()
             && peer.last_datatype == Some(label.datatype.id)
-            && bytes.len() <= peer.max_payload
+            && bytes.len() <= peer.longest_whole
             && cost <= peer.accounts[label.lane as usize].credit;
         if !clear || !peer.write(&label.header(Kind::Whole, context, 0), bytes, label.haste()) {
             return false;
@@ -266,7 +266,7 @@ impl State {
         } else {
             let bytes = transfer.owned.as_ref().map_or(borrowed, Owned::bytes);
             let rest = &bytes[bytes.len() - (transfer.len - transfer.sent)..];
-            let piece = &rest[..rest.len().min(peer.max_payload)];
+            let piece = &rest[..rest.len().min(peer.piece_bytes(transfer.len))];
             if !peer.write(&Kind::Data.control(id), piece, Haste::Now) {
                 return;
             }

@@ -13,6 +13,10 @@ use std::io;
 use std::task::Waker;
 use std::time::Instant;
 
+/// Shorter pieces cost more in fences than they gain by overlapping.
+const SMALLEST_PIECE_BYTES: usize = 16 << 10;
+const PIECES: usize = 16;
+
 pub(super) enum Phase {
     Connecting,
     Linked,
@@ -23,7 +27,9 @@ pub(super) enum Phase {
 pub(super) struct Peer {
     pub link: Box<dyn Link>,
     pub phase: Phase,
-    pub max_payload: usize,
+    max_payload: usize,
+    /// The longest message that goes as one frame.
+    pub longest_whole: usize,
     pub slow_to_poll: bool,
     /// Whether the link is polled. If not, it sleeps on `waker`.
     pub active: bool,
@@ -55,6 +61,7 @@ impl Peer {
             link: Box::new(NoLink),
             phase: Phase::Connecting,
             max_payload: 0,
+            longest_whole: 0,
             slow_to_poll: true,
             active: false,
             idle_ticks: 0,
@@ -70,6 +77,23 @@ impl Peer {
             reading: Reading::Header,
             incoming: HashMap::new(),
         }
+    }
+
+    pub fn attach(&mut self, link: Box<dyn Link>) {
+        (self.max_payload, self.slow_to_poll) = (link.max_payload(), link.is_slow_to_poll());
+        self.longest_whole = self.piece_bytes(0);
+        (self.link, self.phase) = (link, Phase::Linked);
+    }
+
+    /// Where frames are cheap, a message goes in several, so that both cores copy at once.
+    #[inline]
+    pub fn piece_bytes(&self, message_bytes: usize) -> usize {
+        let wanted = if self.slow_to_poll {
+            usize::MAX
+        } else {
+            (message_bytes / PIECES).next_power_of_two().max(SMALLEST_PIECE_BYTES)
+        };
+        wanted.min(self.max_payload)
     }
 
     pub fn is_linked(&self) -> bool {

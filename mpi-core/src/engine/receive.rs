@@ -205,7 +205,9 @@ impl<S: Sink> Receive<S> {
         }
         state.mailbox.lane(self.wanted.lane).unexpected.remove(slot);
         let taken = matches!(self.take(on, state, &message), Some(Ok(())));
-        self.leave(on, state);
+        if !taken {
+            self.leave(on, state);
+        }
         Some(taken)
     }
 

@@ -120,9 +120,7 @@ impl State {
         if self.peers.find(id).is_none() {
             self.add_peer(id);
         }
-        let peer = self.peers.get(id);
-        (peer.max_payload, peer.slow_to_poll) = (link.max_payload(), link.is_slow_to_poll());
-        (peer.link, peer.phase) = (link, Phase::Linked);
+        self.peers.get(id).attach(link);
         self.moved += 1;
         self.owe_output(id);
         if self.closed {

@@ -3,6 +3,7 @@
 use std::sync::atomic::{Ordering, compiler_fence};
 
 const LINE: usize = 64;
+const PREFETCH_BYTES: usize = 1024;
 
 /// Like `copy_from_slice`, but with no call for the few bytes that most messages have.
 #[inline(always)]
@@ -27,10 +28,14 @@ pub fn copy(into: &mut [u8], from: &[u8]) {
 /// twice as long over lines that another core holds.
 #[inline(never)]
 fn copy_lines(into: &mut [u8], from: &[u8]) {
+    let long = from.len() >= 4 * PREFETCH_BYTES;
     super::vectorized(
         #[inline(always)]
         || {
             for (into, from) in into.as_chunks_mut::<LINE>().0.iter_mut().zip(from.as_chunks::<LINE>().0) {
+                if long {
+                    prefetch_for_writing(into.as_ptr().wrapping_add(PREFETCH_BYTES));
+                }
                 *into = *from;
                 // Keeps the compiler from turning the loop into that `memcpy`.
                 compiler_fence(Ordering::Release);
@@ -66,6 +71,16 @@ pub fn copy_past_cache(into: &mut [u8], from: &[u8]) {
 
 #[cfg(not(target_arch = "x86_64"))]
 pub use copy as copy_past_cache;
+
+/// Asks for a cache line ahead of writing to it.
+#[inline(always)]
+pub fn prefetch_for_writing(_line: *const u8) {
+    // SAFETY: a prefetch changes no state that a program can see, and no address makes it fault.
+    #[cfg(target_arch = "x86_64")]
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) _line, options(nostack, preserves_flags, readonly));
+    }
+}
 
 #[cfg(test)]
 mod tests {

@@ -5,7 +5,7 @@
 mod copy;
 mod lock;
 
-pub use copy::{copy, copy_past_cache};
+pub use copy::{copy, copy_past_cache, prefetch_for_writing};
 pub(crate) use lock::Lock;
 
 /// Runs `work` compiled for AVX2 where there is that, since users build for any x86-64. It has to be

@@ -36,7 +36,7 @@ impl Index {
     /// The place and head of the list that `is_it` picks, or the bucket's end and `NONE`.
     #[inline(always)]
     fn locate(&self, pattern: &Pattern, is_it: impl Fn(Slot) -> bool) -> (Place, Slot) {
-        let bucket = pattern.hash() as usize & (self.buckets.len() - 1);
+        let bucket = pattern.bucket(self.buckets.len());
         let (mut place, mut head) = (Place::Bucket(bucket), self.buckets[bucket]);
         while head != NONE && !is_it(head) {
             (place, head) = (Place::After(head), self.collisions[head as usize]);
@@ -104,7 +104,7 @@ impl Index {
         let larger = vec![NONE; FEWEST_BUCKETS.max(4 * self.patterns)];
         for mut head in std::mem::replace(&mut self.buckets, larger) {
             while head != NONE {
-                let bucket = key(head).hash() as usize & (self.buckets.len() - 1);
+                let bucket = key(head).bucket(self.buckets.len());
                 let next = std::mem::replace(&mut self.buckets[bucket], head);
                 head = std::mem::replace(&mut self.collisions[head as usize], next);
             }

@@ -39,8 +39,11 @@ impl Envelope {
     /// The one pattern of this shape that the envelope fits.
     #[inline(always)]
     fn seen_as(self, shape: Shape) -> Pattern {
-        let peer = (shape & ANY_PEER == 0).then_some(self.peer);
-        Pattern::new(self.context, peer, (shape & ANY_TAG == 0).then_some(self.tag))
+        let keep = |part: Shape| u32::from(shape & part != 0).wrapping_sub(1);
+        Pattern {
+            fixed: Self { peer: self.peer & keep(ANY_PEER), tag: self.tag & keep(ANY_TAG), ..self },
+            shape,
+        }
     }
 }
 
@@ -65,13 +68,14 @@ impl Pattern {
             && (self.fixed.peer == envelope.peer || self.shape & ANY_PEER != 0)
     }
 
-    /// Each run of 256 tags hashes to consecutive numbers.
+    /// The pattern's place among `buckets`, a power of two. Tags that differ only in their low bits
+    /// keep their distance, so they neither collide nor scatter.
     #[inline(always)]
-    fn hash(&self) -> u64 {
-        let Envelope { context, peer, tag } = self.fixed;
-        let product =
-            u128::from((u64::from(peer) << 32 | u64::from(tag >> 8)) ^ context) * 0x9e37_79b9_7f4a_7c15;
-        (((product >> 64) as u64 ^ product as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 24)
-            + u64::from(tag & 255)
+    fn bucket(&self, buckets: usize) -> usize {
+        let (Envelope { context, peer, tag }, mask) = (self.fixed, buckets as u64 - 1);
+        let rest = (u64::from(peer) << 32 | u64::from(tag) & !mask) ^ context;
+        let product = u128::from(rest) * 0x9e37_79b9_7f4a_7c15;
+        let start = ((product >> 64) as u64 ^ product as u64).rotate_right(24);
+        (start.wrapping_add(tag.into()) & mask) as usize
     }
 }

@@ -67,20 +67,21 @@ impl Unexpected {
             self.searched |= 1 << pattern.shape;
             self.cursors[pattern.shape as usize] = Some(first);
         }
-        let key = key(&self.messages, pattern.shape);
-        let (index, cursor) =
-            (&mut self.indexes[pattern.shape as usize], &mut self.cursors[pattern.shape as usize]);
-        if let Some(slot) = index.first(pattern, &key) {
-            return Some(slot);
+        let indexed = self.indexes[pattern.shape as usize].first(pattern, key(&self.messages, pattern.shape));
+        indexed.or_else(|| self.walk(first, *pattern))
+    }
+
+    /// Looks through the messages that are not indexed, and indexes those that it passes over.
+    #[inline(never)]
+    fn walk(&mut self, first: Slot, pattern: Pattern) -> Option<Slot> {
+        let (messages, index) = (&self.messages[..], &mut self.indexes[pattern.shape as usize]);
+        let mut cursor = self.cursors[pattern.shape as usize];
+        while let Some(slot) = cursor.filter(|&slot| !pattern.fits(&messages[slot as usize].envelope)) {
+            index.insert(slot, key(messages, pattern.shape), |slot| messages[slot as usize].order);
+            cursor = self.chains.after(first, slot);
         }
-        while let Some(slot) = *cursor {
-            if pattern.fits(&self.messages[slot as usize].envelope) {
-                return Some(slot);
-            }
-            index.insert(slot, &key, |slot| self.messages[slot as usize].order);
-            *cursor = self.chains.after(first, slot);
-        }
-        None
+        self.cursors[pattern.shape as usize] = cursor;
+        cursor
     }
 
     #[inline(always)]
