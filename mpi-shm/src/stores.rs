@@ -27,7 +27,7 @@ pub(crate) struct Stores {
 impl Stores {
     #[inline(always)]
     pub fn fill(&mut self, into: &mut [u8], from: &[u8]) {
-        if from.len() < SMALLEST_STREAMED || !cfg!(target_arch = "x86_64") {
+        if from.len() < SMALLEST_STREAMED {
             copy(into, from);
         } else {
             self.fill_large(into, from);

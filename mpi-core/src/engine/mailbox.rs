@@ -1,7 +1,7 @@
 //! Where messages meet receives, and are checked against them.
 
 use super::frame::Lane;
-use super::matching::{Posted, Unexpected};
+use super::matching::{Pattern, Posted, Unexpected};
 use super::message::{Arrival, Body, Message};
 use super::slots::Slots;
 use super::waiters::{WaiterId, Waiters};
@@ -83,13 +83,9 @@ impl Mailbox {
     #[inline(always)]
     pub fn admit(&mut self, lane: Lane, message: Message, waiters: &mut Waiters) -> Option<WaiterId> {
         while let Some(slot) = self.lane(lane).posted.find(&message.envelope) {
-            let &mut Wish { waiter, terms, .. } = self.lane(lane).posted.withdraw(slot);
-            let verdict = self.check(&message, &terms);
-            let taken = verdict.is_ok();
-            self.lane(lane).posted.get(slot).outcome = Some(verdict.map(|()| message));
+            let (waiter, taken) = self.assign(lane, slot, &message);
             waiters.wake(waiter);
             if taken {
-                self.set_owner(&message, waiter);
                 return Some(waiter);
             }
         }
@@ -98,11 +94,29 @@ impl Mailbox {
         None
     }
 
+    /// Gives a receive that has just been posted the earliest queued message that fits.
+    #[inline(never)]
+    pub fn match_queued(&mut self, lane: Lane, pattern: &Pattern, slot: u32) {
+        let Some(queued) = self.lane(lane).unexpected.find(pattern) else { return };
+        let message = *self.lane(lane).unexpected.get(queued);
+        if self.assign(lane, slot, &message).1 {
+            self.lane(lane).unexpected.remove(queued);
+        }
+    }
+
+    /// Ends a posted receive's wait. Returns its waiter, and whether it takes the message.
     #[inline(always)]
-    pub fn set_owner(&mut self, message: &Message, waiter: WaiterId) {
-        if let Body::Arrival(id) = message.body() {
+    fn assign(&mut self, lane: Lane, slot: u32, message: &Message) -> (WaiterId, bool) {
+        let &mut Wish { waiter, terms, .. } = self.lane(lane).posted.withdraw(slot);
+        let verdict = self.check(message, &terms);
+        let taken = verdict.is_ok();
+        self.lane(lane).posted.get(slot).outcome = Some(verdict.map(|()| *message));
+        if let Body::Arrival(id) = message.body()
+            && taken
+        {
             self.arrivals[id].owner = Some(waiter);
         }
+        (waiter, taken)
     }
 
     /// A message's length and signature.

@@ -7,6 +7,7 @@
 mod background;
 mod bell;
 mod credit;
+mod deferral;
 mod exchange;
 mod failure;
 mod finalize;

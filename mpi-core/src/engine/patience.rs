@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 /// About what a sleep and a wake-up cost, so never worth undercutting.
 const SHORTEST: Duration = Duration::from_micros(30);
 /// After this long a wake-up adds only a few percent to the wait.
-const LONGEST: Duration = Duration::from_millis(3);
+const LONGEST: Duration = Duration::from_millis(5);
 /// Operations that may finish at once before one returns `Pending`, so that other tasks can run.
 const STREAK: u32 = 512;
 const MOST_SKIPPED_SPINS: u32 = 1024;

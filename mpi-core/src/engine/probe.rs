@@ -59,6 +59,7 @@ impl Operation for Probe {
 
     fn advance(&mut self, on: &Channel, state: &mut State, _: WaiterId) -> Option<Result<()>> {
         let (_, pattern, watch) = self.waiting.as_mut()?;
+        state.post_deferred();
         self.found = find(on, state, pattern);
         self.found.map(|_| Ok(())).or_else(|| state.check_source(on, pattern.peer(), watch).err().map(Err))
     }

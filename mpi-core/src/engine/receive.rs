@@ -1,10 +1,11 @@
 //! The operation that receives one message.
 
 use super::credit::cost_of_whole;
+use super::deferral::Serial;
 use super::failure::Watch;
 use super::frame::{Kind, Label, Lane, first_word};
 use super::inbound::Reading;
-use super::mailbox::{Reason, Refusal, Terms, Wish};
+use super::mailbox::{Reason, Refusal, Terms};
 use super::matching::{Envelope, Pattern};
 use super::message::{Arrival, ArrivalId, Body, Message, Store};
 use super::sink::Sink;
@@ -321,6 +322,7 @@ impl<S: Sink> Receive<S> {
 impl<S: Sink> Operation for Receive<S> {
     #[inline(always)]
     fn at_once(&mut self, on: &Channel, state: &mut State, spin: Spin<'_>) -> bool {
+        state.post_deferred();
         let from = self.wanted.from.and_then(|rank| on.find_peer(rank));
         if from.is_some() != self.wanted.from.is_some() || self.check_poison(on, state).is_err() {
             return false;
@@ -345,25 +347,24 @@ impl<S: Sink> Operation for Receive<S> {
     #[inline(always)]
     fn begin(&mut self, on: &Channel, state: &mut State, me: WaiterId) -> Result<Option<PeerId>> {
         self.check_poison(on, state)?;
-        let (pattern, lane, terms) = (state.expect(on, &self.wanted)?, self.wanted.lane, self.terms());
-        let queues = state.mailbox.lane(lane);
-        let Some(slot) = queues.unexpected.find(&pattern) else {
-            let slot = queues.posted.post(pattern, Wish { waiter: me, terms, outcome: None });
-            self.stage = Stage::Posted(slot, pattern.peer(), Watch::default());
-            return Ok(pattern.peer());
-        };
-        let message = *queues.unexpected.get(slot);
-        state.mailbox.check(&message, &terms).map_err(|refusal| self.explain(on, state, &refusal))?;
-        state.mailbox.lane(lane).unexpected.remove(slot);
-        state.mailbox.set_owner(&message, me);
-        state.activate(message.envelope.peer);
-        self.stage = Stage::Taking(message);
-        Ok(Some(message.envelope.peer))
+        let pattern = state.expect(on, &self.wanted)?;
+        Ok(self.resume(on, state.post(self.wanted.lane, pattern, self.terms(), me)))
     }
 
     #[inline(always)]
-    fn has_only_queued(&self) -> bool {
-        matches!(self.stage, Stage::Posted(..))
+    fn defer(&mut self, on: &Channel, state: &mut State) -> Option<Serial> {
+        let from = on.find_peer(self.wanted.from?)?;
+        let is_simple = self.wanted.lane == Lane::User && state.peers.find(from)?.active;
+        is_simple.then(|| {
+            state.defer(Lane::User, Pattern::new(on.context, Some(from), self.wanted.tag), self.terms())
+        })
+    }
+
+    #[inline(always)]
+    fn resume(&mut self, on: &Channel, slot: u32) -> Option<PeerId> {
+        let from = self.wanted.from.and_then(|rank| on.find_peer(rank));
+        self.stage = Stage::Posted(slot, from, Watch::default());
+        from
     }
 
     #[inline]
@@ -382,7 +383,10 @@ impl<S: Sink> Operation for Receive<S> {
                 posted.remove(*slot);
                 self.stage = Stage::Outside;
                 match outcome {
-                    Ok(message) => message,
+                    Ok(message) => {
+                        state.activate(message.envelope.peer);
+                        message
+                    }
                     Err(refusal) => return Some(Err(self.explain(on, state, &refusal))),
                 }
             }
@@ -421,6 +425,7 @@ impl State {
     /// Gets ready to hear from the ranks that `wanted` names.
     #[inline(always)]
     pub(super) fn expect(&mut self, on: &Channel, wanted: &Wanted) -> Result<Pattern> {
+        self.post_deferred();
         let from = wanted.from.map(|rank| on.peer(rank)).transpose()?;
         if let Some(peer) = from {
             self.meet(peer);

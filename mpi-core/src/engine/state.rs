@@ -3,6 +3,7 @@
 use super::PeerId;
 use super::bell::{Bell, Pace};
 use super::credit::{Limits, Offers};
+use super::deferral::Deferrals;
 use super::failure::Poisons;
 use super::mailbox::Mailbox;
 use super::outbound::Transfer;
@@ -23,6 +24,7 @@ pub(crate) struct State {
     /// The peers whose links are polled.
     pub(super) active: Vec<PeerId>,
     pub(super) mailbox: Mailbox,
+    pub(super) deferrals: Deferrals,
     pub(super) transfers: Slots<Transfer>,
     pub(super) waiters: Waiters,
     pub(super) patience: Patience,
@@ -64,6 +66,7 @@ impl State {
             met: Vec::new(),
             active: Vec::new(),
             mailbox: Mailbox::default(),
+            deferrals: Deferrals::default(),
             transfers: Slots::default(),
             waiters: Waiters::default(),
             patience: Patience::default(),

@@ -1,6 +1,7 @@
 //! The future that runs an operation: tries it at once, and otherwise registers it and waits.
 
 use super::bell::Pace;
+use super::deferral::Serial;
 use super::failure::finalized;
 use super::vigil::Vigil;
 use super::waiters::WaiterId;
@@ -35,10 +36,15 @@ pub(crate) trait Operation {
     /// Takes its place in the order of operations, and names the link that it mostly waits on.
     fn begin(&mut self, on: &Channel, state: &mut State, me: WaiterId) -> Result<Option<PeerId>>;
 
-    /// Whether `begin` has left nothing for `advance` to do until a frame comes.
+    /// In place of `begin`, leaves only a note (see `deferral`), if this operation can.
     #[inline(always)]
-    fn has_only_queued(&self) -> bool {
-        false
+    fn defer(&mut self, _on: &Channel, _state: &mut State) -> Option<Serial> {
+        None
+    }
+
+    /// Carries on as if `begin` had posted it in `slot`.
+    fn resume(&mut self, _on: &Channel, _slot: u32) -> Option<PeerId> {
+        unreachable!("it has left no note")
     }
 
     fn advance(&mut self, on: &Channel, state: &mut State, me: WaiterId) -> Option<Result<()>>;
@@ -50,30 +56,39 @@ pub(crate) trait Operation {
     fn undo(&mut self, _on: &Channel, _state: &mut State) {}
 }
 
+#[derive(Clone, Copy, PartialEq)]
+enum Attempt {
+    First,
+    AfterDeferring,
+    /// The operation is a waiter itself.
+    AfterBeginning,
+}
+
 /// Lets an operation find out whether it may spin.
 #[derive(Clone, Copy)]
 pub(crate) struct Spin<'a> {
     engine: &'a Engine,
-    /// Whether the operation has begun, and so is a waiter itself.
-    begun: bool,
+    poll: Attempt,
 }
 
 impl Spin<'_> {
     /// An operation that has been made and not polled may be the next arm of a `join!`.
     #[inline(always)]
     pub(super) fn expects_sibling(&self, state: &State) -> bool {
-        self.engine.operations_made() != state.latest_polled
+        self.poll == Attempt::First && self.engine.operations_made() != state.latest_polled
     }
 
     #[inline(always)]
     fn is_allowed(&self, state: &State) -> bool {
-        (self.begun || !self.expects_sibling(state) && state.patience.allows_first_spin()) && !driven()
+        (self.poll != Attempt::First || !self.expects_sibling(state) && state.patience.allows_first_spin())
+            && !driven()
     }
 
     /// Whether to spin on one link, with the lock held.
     #[inline(always)]
     pub(super) fn on_one_link(&self, state: &State) -> bool {
-        let alone = state.waiters.len() == usize::from(self.begun) && !state.output_owed;
+        let alone =
+            state.waiters.len() == usize::from(self.poll == Attempt::AfterBeginning) && !state.output_owed;
         alone && !self.engine.crowded && self.is_allowed(state)
     }
 
@@ -93,6 +108,7 @@ enum FirstPoll {
 #[derive(Clone, Copy)]
 enum Stage {
     Fresh,
+    Deferred(Serial),
     Waiting { me: WaiterId, link: Option<PeerId>, first_poll: Option<FirstPoll> },
     Done,
 }
@@ -125,7 +141,7 @@ impl<H: Deref<Target = Channel>, O: Operation> Wait<H, O> {
     fn poll_first(&mut self, cx: &mut Context<'_>, must_yield: bool) -> Poll<Result<()>> {
         let (on, operation) = (&*self.on, &mut self.operation);
         let (engine, in_request) = (&*on.engine, driven());
-        let spin = Spin { engine, begun: false };
+        let spin = Spin { engine, poll: Attempt::First };
         let mut may_spin = false;
         let mut step_back = must_yield;
         let begun = engine.with(|state| {
@@ -142,11 +158,7 @@ impl<H: Deref<Target = Channel>, O: Operation> Wait<H, O> {
                         FirstPoll::SteppedBack
                     });
                     self.stage = Stage::Waiting { me, link, first_poll };
-                    if must_yield || operation.has_only_queued() {
-                        None
-                    } else {
-                        operation.advance(on, state, me)
-                    }
+                    if must_yield { None } else { operation.advance(on, state, me) }
                 }
                 Err(error) => Some(Err(error)),
             };
@@ -173,6 +185,36 @@ impl<H: Deref<Target = Channel>, O: Operation> Wait<H, O> {
         }
     }
 
+    #[inline(never)]
+    fn poll_deferred(&mut self, cx: &mut Context<'_>, serial: Serial) -> Poll<Result<()>> {
+        let (on, operation) = (&*self.on, &mut self.operation);
+        let spin = Spin { engine: &on.engine, poll: Attempt::AfterDeferring };
+        let waiting = on.engine.with(
+            #[inline(always)]
+            |state| {
+                state.patience.note_yield();
+                if !state.closed
+                    && state.retry_deferred(
+                        serial,
+                        #[inline(always)]
+                        |state| operation.at_once(on, state, spin),
+                    )
+                {
+                    state.waiters.find_driver();
+                    return None;
+                }
+                let (me, slot) = state.claim_deferred(serial);
+                Some((me, operation.resume(on, slot)))
+            },
+        );
+        let Some((me, link)) = waiting else {
+            self.stage = Stage::Done;
+            return Poll::Ready(Ok(()));
+        };
+        self.stage = Stage::Waiting { me, link, first_poll: Some(FirstPoll::SteppedBack) };
+        self.poll_waiting(cx, None)
+    }
+
     /// `first` says, for the first poll, whether it may spin.
     #[inline(never)]
     fn poll_waiting(&mut self, cx: &mut Context<'_>, first: Option<bool>) -> Poll<Result<()>> {
@@ -182,7 +224,7 @@ impl<H: Deref<Target = Channel>, O: Operation> Wait<H, O> {
         let (on, operation, me) = (&*self.on, &mut self.operation, *me);
         let first_poll = first_poll.take_if(|_| first.is_none());
         if first_poll == Some(FirstPoll::SteppedBack) {
-            let spin = Spin { engine: &on.engine, begun: true };
+            let spin = Spin { engine: &on.engine, poll: Attempt::AfterBeginning };
             let left = on.engine.with(|state| {
                 operation.at_once_again(on, state, spin).then(|| leave(operation, on, state, me))
             });
@@ -212,8 +254,20 @@ impl<H: Deref<Target = Channel>, O: Operation> Wait<H, O> {
     }
 
     #[cold]
-    fn cancel(&mut self, me: WaiterId) {
-        let waker = self.on.engine.with(|state| leave(&mut self.operation, &self.on, state, me));
+    fn cancel(&mut self) {
+        let (on, operation) = (&*self.on, &mut self.operation);
+        let waker = on.engine.with(|state| {
+            let me = match self.stage {
+                Stage::Fresh | Stage::Done => return None,
+                Stage::Waiting { me, .. } => me,
+                Stage::Deferred(serial) => {
+                    let (me, slot) = state.claim_deferred(serial);
+                    operation.resume(on, slot);
+                    me
+                }
+            };
+            leave(operation, on, state, me)
+        });
         drop(waker);
     }
 }
@@ -236,15 +290,17 @@ impl<H: Deref<Target = Channel>, O: Operation> Future for Wait<H, O> {
     #[inline(always)]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let this = self.get_mut();
-        if !matches!(this.stage, Stage::Fresh) {
-            return this.poll_waiting(cx, None);
+        match this.stage {
+            Stage::Fresh => {}
+            Stage::Deferred(serial) => return this.poll_deferred(cx, serial),
+            _ => return this.poll_waiting(cx, None),
         }
         let (on, operation) = (&*this.on, &mut this.operation);
         let engine = &*on.engine;
         if engine.bell.is_unattended() {
             engine.keep_house();
         }
-        let mut must_yield = false;
+        let (mut must_yield, mut deferred) = (false, None);
         let finished = engine.with(
             #[inline(always)]
             |state| {
@@ -252,16 +308,21 @@ impl<H: Deref<Target = Channel>, O: Operation> Future for Wait<H, O> {
                     state.latest_polled = this.ticket;
                 }
                 must_yield = state.patience.must_yield();
-                let finished = !must_yield
-                    && !state.closed
-                    && operation.at_once(on, state, Spin { engine, begun: false });
+                let (may_try, spin) = (!must_yield && !state.closed, Spin { engine, poll: Attempt::First });
+                let finished = may_try && operation.at_once(on, state, spin);
                 if finished {
                     state.waiters.find_driver();
+                } else if may_try && spin.expects_sibling(state) && !driven() {
+                    deferred = operation.defer(on, state);
                 }
                 finished
             },
         );
-        if !finished {
+        if let Some(serial) = deferred {
+            this.stage = Stage::Deferred(serial);
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
+        } else if !finished {
             return this.poll_first(cx, must_yield);
         }
         this.stage = Stage::Done;
@@ -287,8 +348,8 @@ impl<H: Deref<Target = Channel>, O: Operation, T, F: Fn(&Channel, &mut O) -> T +
 impl<H: Deref<Target = Channel>, O: Operation> Drop for Wait<H, O> {
     #[inline(always)]
     fn drop(&mut self) {
-        if let Stage::Waiting { me, .. } = self.stage {
-            self.cancel(me);
+        if !matches!(self.stage, Stage::Fresh | Stage::Done) {
+            self.cancel();
         }
     }
 }

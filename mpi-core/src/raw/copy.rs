@@ -50,27 +50,33 @@ fn copy_lines(into: &mut [u8], from: &[u8]) {
 }
 
 /// Copies with streaming stores, which write to memory without fetching or keeping the lines.
-#[cfg(target_arch = "x86_64")]
 #[inline(never)]
 pub fn copy_past_cache(into: &mut [u8], from: &[u8]) {
-    use std::arch::x86_64::{__m128i, _mm_sfence, _mm_stream_si128};
+    #[cfg(target_arch = "x86_64")]
+    if std::is_x86_feature_detected!("avx") {
+        // SAFETY: the processor has AVX.
+        return unsafe { stream_lines(into, from) };
+    }
+    copy(into, from);
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx")]
+fn stream_lines(into: &mut [u8], from: &[u8]) {
+    use std::arch::x86_64::{__m256i, _mm_sfence, _mm256_stream_si256};
     let (before, aligned) = into.split_at_mut(from.len().min(into.as_ptr().addr().wrapping_neg() % LINE));
     let (start, rest) = from.split_at(before.len());
     let ((into, after), (from, end)) = (aligned.as_chunks_mut::<LINE>(), rest.as_chunks::<LINE>());
     before.copy_from_slice(start);
-    after.copy_from_slice(end);
     for (into, from) in into.iter_mut().zip(from) {
-        for (at, vector) in bytemuck::cast::<_, [__m128i; 4]>(*from).into_iter().enumerate() {
-            // SAFETY: `into` is four aligned vectors, and the fence below comes before any other use of it.
-            unsafe { _mm_stream_si128(into.as_mut_ptr().cast::<__m128i>().add(at), vector) };
+        for (at, vector) in bytemuck::cast::<_, [__m256i; 2]>(*from).into_iter().enumerate() {
+            // SAFETY: `into` is two aligned vectors, and the fence below comes before any other use of it.
+            unsafe { _mm256_stream_si256(into.as_mut_ptr().cast::<__m256i>().add(at), vector) };
         }
     }
-    // SAFETY: every x86-64 has SSE.
-    unsafe { _mm_sfence() };
+    after.copy_from_slice(end);
+    _mm_sfence();
 }
-
-#[cfg(not(target_arch = "x86_64"))]
-pub use copy as copy_past_cache;
 
 /// Asks for a cache line ahead of writing to it.
 #[inline(always)]

@@ -34,7 +34,7 @@ enum Way {
 #[derive(Clone, Debug)]
 enum Step {
     Send { from: usize, to: usize, tag: u32, len: usize, way: Way },
-    Receive { at: usize, from: Option<usize>, tag: Option<u32>, way: Way },
+    Receive { joined: bool, at: usize, from: Option<usize>, tag: Option<u32>, way: Way },
     Deliver { from: usize, to: usize, bytes: usize },
     Poll(usize),
     Drop(usize),
@@ -49,8 +49,8 @@ fn step() -> impl Strategy<Value = Step> {
     let len = prop_oneof![3 => 0..16usize, 2 => 0..1500usize, 2 => 0..9000usize, 1 => 0..LONGEST];
     prop_oneof![
         12 => (rank(), target(), tag(), len, way()).prop_map(|(from, to, tag, len, way)| Step::Send { from, to, tag, len, way }),
-        12 => (target(), prop::option::of(rank()), prop::option::of(tag()), way())
-            .prop_map(|(at, from, tag, way)| Step::Receive { at, from, tag, way }),
+        12 => (any::<bool>(), target(), prop::option::of(rank()), prop::option::of(tag()), way())
+            .prop_map(|(joined, at, from, tag, way)| Step::Receive { joined, at, from, tag, way }),
         30 => (rank(), target(), 1..12_000usize).prop_map(|(from, to, bytes)| Step::Deliver { from, to, bytes }),
         30 => any::<usize>().prop_map(Step::Poll),
         8 => any::<usize>().prop_map(Step::Drop),
@@ -126,7 +126,7 @@ impl Run {
         let pick = |choice: usize| choice.checked_rem(self.live.len());
         match step {
             Step::Send { from, to, tag, len, way } => self.send(from, to, tag, len, way),
-            Step::Receive { at, from, tag, way } => self.receive(at, from, tag, way),
+            Step::Receive { joined, at, from, tag, way } => self.receive(joined, at, from, tag, way),
             Step::Deliver { from, to, bytes } => self.deliver(from, to, bytes),
             Step::Poll(choice) => pick(choice).into_iter().for_each(|at| self.poll(at)),
             Step::Drop(choice) => pick(choice).into_iter().for_each(|at| self.abandon(at, false)),
@@ -154,7 +154,8 @@ impl Run {
         );
     }
 
-    fn receive(&mut self, at: usize, from: Option<usize>, tag: Option<u32>, way: Way) {
+    /// `joined` makes a later operation before the first poll, as a `join!` would.
+    fn receive(&mut self, joined: bool, at: usize, from: Option<usize>, tag: Option<u32>, way: Way) {
         self.ids += 1;
         let (world, room) =
             (self.worlds[at].clone(), if matches!(way, Way::Strict) { 1200 } else { LONGEST });
@@ -164,7 +165,9 @@ impl Run {
             match way {
                 Way::Borrowed | Way::Strict => {
                     let mut bytes = vec![0; room];
-                    let status = world.recv_into(from, tag, &mut bytes).await?;
+                    let receive = world.recv_into(from, tag, &mut bytes);
+                    let _sibling = joined.then(|| world.probe(0, 0));
+                    let status = receive.await?;
                     bytes.truncate(status.count::<u8>());
                     Ok((bytes, status))
                 }
@@ -284,7 +287,7 @@ impl Run {
             pairs().for_each(|(from, to)| self.deliver(from, to, usize::MAX));
             for rank in 0..RANKS {
                 if !self.ranks[rank].model.unexpected.is_empty() {
-                    self.receive(rank, None, None, Way::Borrowed);
+                    self.receive(false, rank, None, None, Way::Borrowed);
                 }
                 self.background(rank);
             }
