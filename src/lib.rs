@@ -35,7 +35,8 @@ mod universe;
 pub use bytemuck::Pod;
 pub use bytes::Bytes;
 pub use mpi_core::{
-    Any, Buffer, Comm, Endpoint, Error, ErrorKind, MaybeRank, Request, Result, Source, Status, Tag,
+    Algorithm, Any, Buffer, CartComm, Comm, Endpoint, Error, ErrorKind, Group, MaybeRank, Request, Result,
+    Source, Status, Strided, Tag,
 };
 pub use mpi_core::{futures as future, op};
 pub use mpi_macros::{main, test};

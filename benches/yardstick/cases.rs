@@ -1,6 +1,8 @@
 //! The cases. Every cache line is written before a send and checked after a receive, or a receiver
 //! would copy from its own cache and nothing would cross between cores.
 
+mod collectives;
+
 use crate::timing::{Case, nanoseconds};
 use anyhow::{Result, bail, ensure};
 use async_mpi::Comm;
@@ -57,7 +59,13 @@ impl Bench {
             ("shift", _) => nanoseconds::<Shift>(bench).await,
             ("ring", _) => nanoseconds::<Ring>(bench).await,
             ("backlog", _) => nanoseconds::<Backlog>(bench).await,
-            ("barrier", _) => nanoseconds::<Barrier>(bench).await,
+            ("barrier", _) => nanoseconds::<collectives::Barrier>(bench).await,
+            ("broadcast", _) => nanoseconds::<collectives::Broadcast>(bench).await,
+            ("allreduce", Style::Values) => nanoseconds::<collectives::AllReduceValue>(bench).await,
+            ("allreduce", _) => nanoseconds::<collectives::AllReduce>(bench).await,
+            ("allgather", _) => nanoseconds::<collectives::AllGather>(bench).await,
+            ("alltoall", _) => nanoseconds::<collectives::AllToAll>(bench).await,
+            ("split", _) => nanoseconds::<collectives::Split>(bench).await,
             _ => bail!("there is no case {name}"),
         }
     }
@@ -305,13 +313,5 @@ impl Case for Backlog {
             }
         }
         Ok(world.barrier().await?)
-    }
-}
-
-struct Barrier;
-
-impl Case for Barrier {
-    async fn round(bench: &mut Bench, _: usize) -> Result<()> {
-        Ok(bench.world.barrier().await?)
     }
 }

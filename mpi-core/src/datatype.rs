@@ -51,6 +51,12 @@ pub(crate) struct Named<'a> {
 }
 
 impl Named<'_> {
+    pub const UNKNOWN: &'static str = "?";
+
+    pub fn is_unknown(self) -> bool {
+        self.name == Self::UNKNOWN
+    }
+
     fn is_value(self) -> bool {
         self.id & VALUE_BIT != 0
     }

@@ -70,7 +70,7 @@ impl Error {
         self.0.kind
     }
 
-    /// The other rank that the error is about, if there is one.
+    /// The rank that the error is about, if there is one. Here and in the text, ranks are the world's.
     pub fn rank(&self) -> Option<usize> {
         self.0.rank
     }

@@ -1,6 +1,6 @@
 //! Operators for reductions. Any `Fn(T, T) -> T` that is associative will do; it need not commute.
 
-use std::ops::{Add, Mul};
+use std::ops::{Add, BitAnd, BitOr, BitXor, Mul};
 
 /// `a + b`.
 #[inline(always)]
@@ -40,3 +40,51 @@ macro_rules! scalars {
 }
 
 scalars!(u8 u16 u32 u64 u128 usize i8 i16 i32 i64 i128 isize f32 f64 bool char std::time::Duration);
+
+/// `a & b`. On `bool`s it is the logical and.
+#[inline(always)]
+pub fn bit_and<T: BitAnd<Output = T>>(a: T, b: T) -> T {
+    a & b
+}
+
+/// `a | b`. On `bool`s it is the logical or.
+#[inline(always)]
+pub fn bit_or<T: BitOr<Output = T>>(a: T, b: T) -> T {
+    a | b
+}
+
+/// `a ^ b`. On `bool`s it is the logical exclusive or.
+#[inline(always)]
+pub fn bit_xor<T: BitXor<Output = T>>(a: T, b: T) -> T {
+    a ^ b
+}
+
+/// One if neither is zero, and otherwise zero.
+#[inline(always)]
+pub fn logical_and<T: PartialEq + From<bool>>(a: T, b: T) -> T {
+    (a != false.into() && b != false.into()).into()
+}
+
+/// One if either is not zero, and otherwise zero.
+#[inline(always)]
+pub fn logical_or<T: PartialEq + From<bool>>(a: T, b: T) -> T {
+    (a != false.into() || b != false.into()).into()
+}
+
+/// One if just one is not zero, and otherwise zero.
+#[inline(always)]
+pub fn logical_xor<T: PartialEq + From<bool>>(a: T, b: T) -> T {
+    ((a != false.into()) != (b != false.into())).into()
+}
+
+/// The pair with the smaller number, or with a NaN. Of equals, the lower rank's wins.
+#[inline(always)]
+pub fn min_with_location<T: Scalar, L>(a: (T, L), b: (T, L)) -> (T, L) {
+    if b.0 < a.0 || b.0.is_nan() && !a.0.is_nan() { b } else { a }
+}
+
+/// The pair with the larger number, or with a NaN. Of equals, the lower rank's wins.
+#[inline(always)]
+pub fn max_with_location<T: Scalar, L>(a: (T, L), b: (T, L)) -> (T, L) {
+    if b.0 > a.0 || b.0.is_nan() && !a.0.is_nan() { b } else { a }
+}

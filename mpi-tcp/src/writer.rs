@@ -1,5 +1,7 @@
 //! Writing frames. The first of a burst leaves at once, and small ones that follow closely are
 //! gathered, since a system call for each would take a hundred times longer than the message.
+//!
+//! A sender whose last burst was long is expected to send another.
 
 use crate::reader::is_ready;
 use crate::wire::{PREFIX_BYTES, Prefix};
@@ -13,6 +15,7 @@ use std::time::{Duration, Instant};
 
 /// A frame belongs to a burst if it comes within about the cost of a system call after the last.
 const BURST_GAP: Duration = Duration::from_micros(5);
+const LONG_BURST: u32 = 16;
 const LARGEST_GATHERED: usize = 16 << 10;
 const MOST_GATHERED: usize = 64 << 10;
 
@@ -23,7 +26,14 @@ pub(crate) struct Writer {
     sent: usize,
     /// The socket took less than it was given.
     blocked: bool,
-    last_in_burst: Option<Instant>,
+    /// What is held is a burst, which more frames may join.
+    gathering: bool,
+    /// When a frame that could have waited was last written at once.
+    last_write: Option<Instant>,
+    /// The frames that could have waited, since the sender last did.
+    frames_in_burst: u32,
+    /// The last burst was long, so the next is gathered from its first frame on.
+    expects_burst: bool,
 }
 
 impl Writer {
@@ -36,28 +46,32 @@ impl Writer {
         let prefix = bytemuck::bytes_of(&prefix);
         let is_small = payload.len() <= LARGEST_GATHERED
             && self.held.len() + PREFIX_BYTES + payload.len() <= MOST_GATHERED;
+        self.frames_in_burst = self.frames_in_burst.saturating_add((is_small && haste == Haste::Soon).into());
         if is_small && (haste == Haste::WithNext || haste == Haste::Soon && self.continues_burst()) {
             self.held.extend_from_slice(prefix);
             self.held.extend_from_slice(payload);
+            self.gathering |= haste == Haste::Soon;
             return Sent::Held;
         }
         self.write(socket, prefix, payload);
-        self.last_in_burst = (haste == Haste::Soon).then(Instant::now);
+        self.last_write = (haste == Haste::Soon).then(Instant::now);
         if self.blocked { Sent::Held } else { Sent::Gone }
     }
 
     #[inline]
     fn continues_burst(&mut self) -> bool {
-        self.last_in_burst.as_mut().is_some_and(|last| {
-            let now = Instant::now();
-            now - std::mem::replace(last, now) < BURST_GAP
-        })
+        std::mem::take(&mut self.expects_burst)
+            || self.gathering
+            || self.last_write.is_some_and(|last| last.elapsed() < BURST_GAP)
     }
 
     /// The sender has turned to waiting, so its next frame is probably an answer.
     #[inline]
     pub fn end_burst(&mut self) {
-        self.last_in_burst = None;
+        if self.frames_in_burst > 0 {
+            self.expects_burst = std::mem::take(&mut self.frames_in_burst) >= LONG_BURST;
+            self.last_write = None;
+        }
     }
 
     /// Returns whether nothing is held any more.
@@ -95,6 +109,6 @@ impl Writer {
         for part in [prefix, payload] {
             self.held.extend_from_slice(&part[take(part.len())..]);
         }
-        self.blocked = !self.held.is_empty();
+        (self.blocked, self.gathering) = (!self.held.is_empty(), false);
     }
 }

@@ -1,84 +1,163 @@
 //! One rank's part in one collective: its number, its messages, and what its failure does to the rest.
 
-use super::signature::{Kind, describe};
-use crate::codec::decode;
+use super::signature::{Kind, name};
+use crate::codec::{Encoding, decode};
 use crate::comm::Channel;
 use crate::datatype::Datatype;
 use crate::engine::{Exchange, Label, Lane, Receive, SliceSink, Transmit, ValueSink, Wait, Wanted};
-use crate::{Error, ErrorKind, Result};
+use crate::{Comm, Error, ErrorKind, Result};
 use serde::de::DeserializeOwned;
 use std::sync::Arc;
 
+/// Numbers a collective now, and makes the future that runs `$body` on it.
+macro_rules! run {
+    ($call:ident = $new:expr => $body:expr) => {{
+        let mut call = $new;
+        async move {
+            let $call = &call;
+            let result = async move {
+                $call.check_root()?;
+                $body
+            }
+            .await;
+            call.finish(result)
+        }
+    }};
+}
+pub(super) use run;
+
 pub(super) struct Call {
-    on: Arc<Channel>,
-    sequence: u32,
-    signature: u64,
+    pub on: Arc<Channel>,
+    /// Of every message of the call, whatever it holds.
+    label: Label,
+    root: Option<usize>,
     finished: bool,
 }
 
 impl Call {
-    #[inline]
-    pub fn new(on: Arc<Channel>, kind: Kind) -> Self {
-        Self { sequence: on.next_collective(), on, signature: kind.signature(), finished: false }
+    #[inline(always)]
+    fn new(comm: &Comm, kind: Kind, datatype: Datatype, root: Option<usize>, count: Option<usize>) -> Self {
+        let (on, signature) = (comm.channel.clone(), kind.signature(root, count));
+        let label = Label {
+            lane: Lane::Collective,
+            tag: on.history.record(signature, datatype.id),
+            datatype,
+            signature,
+        };
+        Self { on, label, root, finished: false }
     }
 
-    #[inline]
+    #[inline(always)]
+    pub fn plain(comm: &Comm, kind: Kind) -> Self {
+        Self::on_slices::<u8>(comm, kind, None, None)
+    }
+
+    #[inline(always)]
+    pub fn on_slices<T>(comm: &Comm, kind: Kind, root: Option<usize>, count: Option<usize>) -> Self {
+        Self::new(comm, kind, Datatype::slice_of::<T>(), root, count)
+    }
+
+    #[inline(always)]
+    pub fn on_values<T>(comm: &Comm, kind: Kind, root: Option<usize>) -> Self {
+        Self::new(comm, kind, Datatype::value::<T>(), root, None)
+    }
+
+    /// This rank, and the number of ranks.
+    #[inline(always)]
     pub fn place(&self) -> (usize, usize) {
         (self.on.rank(), self.on.size())
     }
 
+    pub fn sequence(&self) -> u32 {
+        self.label.tag
+    }
+
     #[inline(always)]
-    fn label(&self, datatype: Datatype) -> Label {
-        Label { lane: Lane::Collective, tag: self.sequence, datatype, signature: self.signature }
+    pub fn check_root(&self) -> Result<()> {
+        self.root.map_or(Ok(()), |root| self.on.peer(root).map(drop))
     }
 
-    #[inline]
-    pub fn is_crowded(&self) -> bool {
-        self.on.is_crowded()
+    /// Fails unless `holds`, saying that this rank's call `flaw`.
+    #[inline(always)]
+    pub fn require(&self, holds: bool, flaw: impl FnOnce() -> String) -> Result<()> {
+        if holds { Ok(()) } else { Err(self.error(ErrorKind::InvalidArgument, &flaw())) }
     }
 
-    /// Sends an empty message, and waits for one.
-    #[inline]
-    pub async fn signal(&self, to: Option<usize>, from: Option<usize>) -> Result<()> {
-        let label = self.label(Datatype::slice_of::<u8>());
-        let receive =
-            from.map(|from| Receive::new(Wanted::labelled(from, label), SliceSink::<u8>::new(&mut [])));
-        Wait::new(&*self.on, Exchange::new(to.map(|to| Transmit::new(to, label, &[][..])), receive)).await
+    #[cold]
+    pub fn error(&self, kind: ErrorKind, flaw: &str) -> Error {
+        let me = self.on.engine.bootstrap.seat().rank();
+        Error::about(me, kind, format!("rank {me}'s {} {flaw}", name(self.label.signature)))
     }
 
-    /// Sends an encoded `T`.
-    #[inline]
-    pub fn send_value<T>(&self, to: usize, value: &[u8]) -> impl Future<Output = Result<()>> {
-        Wait::new(&*self.on, Transmit::new(to, self.label(Datatype::value::<T>()), value))
+    #[inline(always)]
+    pub fn send(&self, to: usize, bytes: &[u8]) -> impl Future<Output = Result<()>> + Send {
+        Wait::new(&*self.on, Transmit::new(to, self.label, bytes))
     }
 
-    /// Sends an encoded `T` if there is a rank to send it to, and receives a `T`.
-    #[inline]
-    pub async fn swap_value<T: DeserializeOwned>(
+    /// Receives exactly `into`.
+    #[inline(always)]
+    pub fn receive(&self, from: usize, into: &mut [u8]) -> impl Future<Output = Result<()>> + Send {
+        self.swap(None, &[], Some(from), into)
+    }
+
+    /// Sends `bytes` and receives exactly `into`.
+    #[inline(always)]
+    pub fn swap(
         &self,
         to: Option<usize>,
-        value: &[u8],
-        from: usize,
-    ) -> Result<T> {
-        let label = self.label(Datatype::value::<T>());
-        let receive = Receive::new(Wanted::labelled(from, label), ValueSink::default());
-        let send = to.map(|to| Transmit::new(to, label, value));
-        let mut wait = Wait::new(&*self.on, Exchange::new(send, Some(receive)));
-        (&mut wait).await?;
-        let (encoding, receipt) = wait.operation.receive().expect("there is a receive").output();
-        decode(&encoding).map_err(|cause| receipt.mismatch(&self.on, label.datatype, &cause))
+        bytes: &[u8],
+        from: Option<usize>,
+        into: &mut [u8],
+    ) -> impl Future<Output = Result<()>> + Send {
+        let receive =
+            from.map(|from| Receive::new(Wanted::labelled(Some(from), self.label), SliceSink::exactly(into)));
+        Wait::new(&*self.on, Exchange::new(to.map(|to| Transmit::new(to, self.label, bytes)), receive))
+    }
+
+    /// Sends `bytes`, and receives a message of any length from `from`, or from anyone. Also returns its sender.
+    #[inline(always)]
+    pub fn swap_any(
+        &self,
+        to: Option<usize>,
+        bytes: &[u8],
+        from: Option<usize>,
+    ) -> impl Future<Output = Result<(Encoding, usize)>> + Send {
+        let receive = Receive::new(Wanted::labelled(from, self.label), ValueSink::default());
+        Wait::new(&*self.on, Exchange::new(to.map(|to| Transmit::new(to, self.label, bytes)), Some(receive)))
+            .then(|on, both| {
+                let (encoding, receipt) = both.receive().expect("there is a receive").output();
+                (encoding, receipt.status(on).source())
+            })
+    }
+
+    #[inline(always)]
+    pub async fn receive_any(&self, from: usize) -> Result<Encoding> {
+        Ok(self.swap_any(None, &[], Some(from)).await?.0)
+    }
+
+    #[inline(always)]
+    pub fn decode<T: DeserializeOwned>(&self, bytes: &[u8]) -> Result<T> {
+        decode(bytes).map_err(|cause| {
+            let flaw = format!("on {} got another type from some rank: {cause}", self.label.datatype.named());
+            self.error(ErrorKind::CollectiveMismatch, &flaw)
+        })
     }
 
     /// Ends the call. A failure is passed on to the other ranks, which may be waiting for this one.
-    #[inline]
+    #[inline(always)]
     pub fn finish<T>(&mut self, result: Result<T>) -> Result<T> {
         self.finished = true;
-        result.inspect_err(|error| self.poison(error))
+        let audited = if result.is_ok() {
+            self.on.engine.with(|state| state.audit(&self.on, self.label.datatype))
+        } else {
+            Ok(())
+        };
+        audited.and(result).inspect_err(|error| self.poison(error))
     }
 
     #[cold]
     fn poison(&self, error: &Error) {
-        self.on.engine.with(|state| state.poison(&self.on, self.sequence, error));
+        self.on.engine.with(|state| state.poison(&self.on, self.label.tag, error));
     }
 }
 
@@ -86,8 +165,7 @@ impl Drop for Call {
     #[inline]
     fn drop(&mut self) {
         if !self.finished {
-            let text = format!("rank {} dropped an unfinished {}", self.on.rank(), describe(self.signature));
-            self.poison(&Error::about(self.on.rank(), ErrorKind::Poisoned, text));
+            self.poison(&self.error(ErrorKind::Poisoned, "was dropped unfinished"));
         }
     }
 }

@@ -1,35 +1,66 @@
 //! What a collective's messages say about the call that they belong to.
+//!
+//! ```text
+//! kind: 6 bits | root: 22 | count: 36
+//! ```
 
 use crate::datatype::Named;
 use crate::{Error, ErrorKind};
 
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Kind {
-    Barrier = 1,
-    AllReduce,
+const KIND_BITS: u32 = 6;
+const ROOT_BITS: u32 = 22;
+/// In place of a root or a count that the call does not have.
+const NO_ROOT: u64 = (1 << ROOT_BITS) - 1;
+const NO_COUNT: u64 = u64::MAX >> (KIND_BITS + ROOT_BITS);
+
+macro_rules! kinds {
+    ($($kind:ident $name:literal)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq)]
+        pub(super) enum Kind { $($kind),* }
+
+        const NAMES: &[&str] = &[$($name),*];
+    };
+}
+
+kinds! {
+    Barrier "barrier" Duplicate "duplicate" Split "split"
+    Broadcast "broadcast" Gather "gather" Scatter "scatter" AllGather "all_gather" AllToAll "all_to_all"
+    GatherVec "gather_vec" ScatterVec "scatter_vec" AllGatherVec "all_gather_vec" AllToAllVec "all_to_all_vec"
+    Sparse "sparse_all_to_all" Reduce "reduce" AllReduce "all_reduce" ReduceScatter "reduce_scatter"
+    Scan "scan" ExclusiveScan "exclusive_scan"
 }
 
 impl Kind {
-    pub fn signature(self) -> u64 {
+    #[inline(always)]
+    pub fn signature(self, root: Option<usize>, count: Option<usize>) -> u64 {
+        let root = root.map_or(NO_ROOT, |root| root as u64 & NO_ROOT);
         self as u64
+            | root << KIND_BITS
+            | count.map_or(NO_COUNT, |count| count as u64) << (KIND_BITS + ROOT_BITS)
     }
 }
 
-pub(super) fn describe(signature: u64) -> &'static str {
-    match signature {
-        1 => "barrier",
-        2 => "all_reduce",
-        _ => "an unknown collective",
-    }
+pub(super) fn name(signature: u64) -> &'static str {
+    NAMES.get(signature as usize % (1 << KIND_BITS)).unwrap_or(&"an unknown collective")
 }
 
-/// A rank, with the signature and the type of its call.
+/// A world rank, with the signature and the type of its call.
 type Side<'a> = (usize, u64, Named<'a>);
 
 pub(crate) fn mismatch(theirs: Side<'_>, ours: Side<'_>) -> Error {
-    let side = |(rank, signature, datatype): Side<'_>| match signature {
-        1 => format!("rank {rank} called barrier"),
-        _ => format!("rank {rank} called {} on {datatype}", describe(signature)),
+    let side = |(rank, signature, datatype): Side<'_>| {
+        let (root, count) = (signature >> KIND_BITS & NO_ROOT, signature >> (KIND_BITS + ROOT_BITS));
+        let mut text = format!("rank {rank} called {}", name(signature));
+        if signature % (1 << KIND_BITS) > Kind::Split as u64 {
+            text += &format!(" on {datatype}");
+        }
+        if count != NO_COUNT {
+            text += &format!(" of {count} items");
+        }
+        if root != NO_ROOT {
+            text += &format!(" with root {root}");
+        }
+        text
     };
     Error::about(theirs.0, ErrorKind::CollectiveMismatch, format!("{}, but {}", side(theirs), side(ours)))
 }

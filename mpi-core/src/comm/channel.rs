@@ -1,24 +1,28 @@
 //! A communicator as the engine sees it: an id, and which peer each rank is.
 
+use super::Group;
+use crate::collective::{Algorithm, History};
 use crate::engine::{Engine, PeerId};
 use crate::{Error, ErrorKind, Result};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
 
 pub(crate) struct Channel {
     pub engine: Arc<Engine>,
     /// The id that keeps this communicator's messages apart from all others.
     pub context: u64,
     rank: usize,
-    size: usize,
-    collectives: AtomicU32,
+    pub group: Group,
+    pub history: History,
+    /// Overrides the selection table. It is the same on all ranks.
+    pub forced: Option<Algorithm>,
 }
 
 impl Channel {
-    pub fn world(engine: Arc<Engine>) -> Self {
-        let seat = engine.bootstrap.seat();
-        let (context, rank, size) = (seat.credentials.me.job(), seat.rank(), seat.size);
-        Self { engine, context, rank, size, collectives: AtomicU32::new(0) }
+    pub fn new(engine: Arc<Engine>, context: u64, group: Group, forced: Option<Algorithm>) -> Arc<Self> {
+        let rank = group.rank_of(engine.bootstrap.seat().rank()).expect("a rank is in its own communicator");
+        let channel = Arc::new(Self { engine, context, rank, group, history: History::default(), forced });
+        channel.engine.with(|state| state.register(&channel));
+        channel
     }
 
     #[inline(always)]
@@ -28,41 +32,36 @@ impl Channel {
 
     #[inline(always)]
     pub fn size(&self) -> usize {
-        self.size
-    }
-
-    /// Whether some ranks share a core.
-    #[inline(always)]
-    pub fn is_crowded(&self) -> bool {
-        self.engine.crowded
+        self.group.size()
     }
 
     #[inline(always)]
     pub fn find_peer(&self, rank: usize) -> Option<PeerId> {
-        (rank < self.size).then_some(rank as PeerId)
+        self.group.world_rank(rank).map(|peer| peer as PeerId)
     }
 
     #[inline]
     pub fn peer(&self, rank: usize) -> Result<PeerId> {
         self.find_peer(rank).ok_or_else(|| {
-            let text = format!("there is no rank {rank} in a communicator of {}", self.size);
-            Error::about(rank, ErrorKind::InvalidArgument, text)
+            let text = format!("there is no rank {rank} in a communicator of {}", self.size());
+            Error::new(ErrorKind::InvalidArgument, text)
         })
     }
 
+    /// Only a member knows the context, so only a member can have sent a message with it.
     #[inline(always)]
     pub fn rank_of(&self, peer: PeerId) -> usize {
-        peer as usize
+        self.group.rank_of(peer as usize).unwrap_or(usize::MAX)
     }
 
     /// All members, starting after this rank, so that ranks do not all turn to the same one first.
     pub fn peers_from_next(&self) -> impl Iterator<Item = PeerId> {
-        (self.rank + 1..self.size).chain(0..=self.rank).filter_map(|rank| self.find_peer(rank))
+        (self.rank + 1..self.size()).chain(0..=self.rank).filter_map(|rank| self.find_peer(rank))
     }
+}
 
-    /// The sequence number of a new collective.
-    #[inline]
-    pub fn next_collective(&self) -> u32 {
-        self.collectives.fetch_add(1, Ordering::Relaxed)
+impl Drop for Channel {
+    fn drop(&mut self) {
+        self.engine.with(|state| state.unregister(self.context));
     }
 }

@@ -1,11 +1,17 @@
 //! Communicators: who can talk to whom, and the calls that users make.
 
+mod cartesian;
 mod channel;
 mod endpoint;
 pub mod futures;
+mod group;
+mod strided;
 
+pub use cartesian::CartComm;
 pub(crate) use channel::Channel;
 pub use endpoint::Endpoint;
+pub use group::Group;
+pub use strided::Strided;
 
 use crate::engine::Engine;
 use std::fmt;
@@ -20,7 +26,13 @@ pub struct Comm(Endpoint);
 
 impl Comm {
     pub(crate) fn world(engine: Arc<Engine>) -> Self {
-        Self(Endpoint { channel: Arc::new(Channel::world(engine)) })
+        let seat = engine.bootstrap.seat();
+        let (context, group) = (seat.credentials.me.job(), Group::world(seat.size));
+        Self::on(Channel::new(engine, context, group, None))
+    }
+
+    pub(crate) fn on(channel: Arc<Channel>) -> Self {
+        Self(Endpoint { channel })
     }
 }
 

@@ -83,6 +83,10 @@ impl<S: Operation, R: Operation> Operation for Exchange<S, R> {
         (advanced.is_err() || !self.send.open && !self.receive.open).then_some(advanced)
     }
 
+    fn before_resting(&mut self, on: &Channel, state: &mut State) {
+        self.receive.open().into_iter().for_each(|receive| receive.before_resting(on, state));
+    }
+
     fn leave(&mut self, on: &Channel, state: &mut State) {
         self.send.open().into_iter().for_each(|send| send.leave(on, state));
         match &mut self.receive {

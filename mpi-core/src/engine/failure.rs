@@ -23,6 +23,8 @@ pub(super) struct Watch {
     /// The count of ended peers when it last looked.
     seen_ended: Option<usize>,
     gives_up: Option<Instant>,
+    /// When a collective next tells its source what it has called.
+    pub claim_due: Option<Instant>,
 }
 
 pub(super) fn finalized() -> Error {

@@ -47,7 +47,7 @@ impl Operation for Finalize {
             }
         }
         state.gone = state.peers_ended == state.met.len();
-        state.gone.then_some(Ok(()))
+        state.gone.then(|| state.audit_all())
     }
 
     fn leave(&mut self, _: &Channel, _: &mut State) {}

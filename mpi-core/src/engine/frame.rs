@@ -33,6 +33,8 @@ pub(super) enum Kind {
     TypeName,
     /// Fails a context's collectives from number `tag` on. The payload says why.
     Poison,
+    /// What a rank that waits in a collective has called.
+    Claim,
     /// The listener's first frame: this link is the pair's one link.
     Welcome,
     /// The sender's last frame. The receiver answers by closing the link.
@@ -43,8 +45,8 @@ impl Kind {
     #[inline(always)]
     pub fn of(header: &Header) -> Option<Self> {
         use Kind::*;
-        const ALL: [Kind; 11] =
-            [Whole, Begin, Data, Block, Pull, Taken, Credit, TypeName, Poison, Welcome, Goodbye];
+        const ALL: [Kind; 12] =
+            [Whole, Begin, Data, Block, Pull, Taken, Credit, TypeName, Poison, Claim, Welcome, Goodbye];
         ALL.get(usize::from(header.0[0] as u8).wrapping_sub(1)).copied()
     }
 

@@ -171,6 +171,7 @@ impl State {
                 self.note_poison(envelope.context, envelope.tag, payload)
                     .ok_or_else(|| malformed("a bad reason"))?;
             }
+            Kind::Claim => self.check_claim(from, header),
             Kind::Goodbye => self.peer_finished(from),
             Kind::Whole | Kind::Data | Kind::Welcome => return Err(malformed("a frame out of place")),
         }

@@ -13,15 +13,16 @@ use hashbrown::HashMap;
 pub(super) struct Terms {
     pub datatype: Datatype,
     pub signature: u64,
-    /// The length must be a multiple of this, and at most `capacity`.
+    /// The length must be a multiple of this, and from `least` to `capacity`.
     pub unit: usize,
+    pub least: usize,
     pub capacity: usize,
 }
 
 impl Terms {
     #[inline(always)]
     pub fn has_room_for(&self, len: usize) -> bool {
-        len <= self.capacity && len.is_multiple_of(self.unit)
+        (self.least..=self.capacity).contains(&len) && len.is_multiple_of(self.unit)
     }
 }
 
@@ -148,7 +149,7 @@ impl Mailbox {
         } else if !self.types_agree(message.datatype, terms.datatype, len) {
             Reason::Type
         } else if !terms.has_room_for(len) {
-            if len > terms.capacity { Reason::Length } else { Reason::Type }
+            if len.is_multiple_of(terms.unit) || len > terms.capacity { Reason::Length } else { Reason::Type }
         } else {
             return Ok(());
         };
@@ -169,7 +170,7 @@ impl Mailbox {
     }
 
     pub fn type_named(&self, id: u32) -> Named<'_> {
-        Named { id, name: self.type_names.get(&id).map_or("?", |name| name) }
+        Named { id, name: self.type_names.get(&id).map_or(Named::UNKNOWN, |name| name) }
     }
 
     /// Describes a message for an error, in the sender's terms.

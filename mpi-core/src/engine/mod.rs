@@ -4,6 +4,7 @@
 //! and drives the links for everyone while it waits (`wait`). The background thread does that when
 //! no future does (`background`).
 
+mod audit;
 mod background;
 mod bell;
 mod credit;

@@ -59,9 +59,9 @@ impl Node {
     /// Delivers what has been sent, and says goodbye.
     pub async fn finalize(self) -> Result<()> {
         let channel = &*self.world.channel;
-        Wait::new(channel, Finalize).await?;
+        let audited = Wait::new(channel, Finalize).await;
         channel.engine.bootstrap.finish().await;
-        Ok(())
+        audited
     }
 }
 

@@ -141,6 +141,7 @@ impl State {
         if peer.last_datatype.replace(datatype.id) != Some(datatype.id)
             && peer.announced_datatypes.insert(datatype.id)
         {
+            self.mailbox.type_names.entry(datatype.id).or_insert_with(|| datatype.name.into());
             let name = &datatype.name[..datatype.name.floor_char_boundary(WHOLE_PAYLOAD)];
             self.send_in_order(to, label.header(Kind::TypeName, 0, 0), name.as_bytes(), Haste::WithNext);
         } else if !peer.outbox.is_empty() {

@@ -38,10 +38,10 @@ impl Wanted {
         Self { from: from.0, tag: tag.0, lane: Lane::User, datatype, signature: 0 }
     }
 
-    /// The message that `from` sends with `label`.
+    /// The message that `from`, or anyone, sends with `label`.
     #[inline(always)]
-    pub fn labelled(from: usize, Label { lane, tag, datatype, signature }: Label) -> Self {
-        Self { from: Some(from), tag: Some(tag), lane, datatype, signature }
+    pub fn labelled(from: Option<usize>, Label { lane, tag, datatype, signature }: Label) -> Self {
+        Self { from, tag: Some(tag), lane, datatype, signature }
     }
 }
 
@@ -88,9 +88,9 @@ impl Receipt {
     /// The error for a message that turned out not to hold a `wanted`.
     #[cold]
     pub fn mismatch(&self, on: &Channel, wanted: Datatype, cause: &dyn std::fmt::Display) -> Error {
-        let from = on.rank_of(self.peer);
+        let (from, me) = (self.peer as usize, on.engine.bootstrap.seat().rank());
         let sent = on.engine.with(|state| state.mailbox.describe(from, self.tag, self.datatype, self.len));
-        let text = format!("{sent}, but rank {} asked for {}: {cause}", on.rank(), wanted.named());
+        let text = format!("{sent}, but rank {me} asked for {}: {cause}", wanted.named());
         Error::about(from, ErrorKind::TypeMismatch, text)
     }
 }
@@ -124,7 +124,7 @@ impl<S: Sink> Receive<S> {
     #[inline(always)]
     fn terms(&self) -> Terms {
         let Wanted { datatype, signature, .. } = self.wanted;
-        Terms { datatype, signature, unit: S::UNIT, capacity: self.sink.capacity() }
+        Terms { datatype, signature, unit: S::UNIT, least: self.sink.least(), capacity: self.sink.capacity() }
     }
 
     #[inline(always)]
@@ -296,11 +296,17 @@ impl<S: Sink> Receive<S> {
     }
 
     #[cold]
-    fn explain(&self, on: &Channel, state: &State, refusal: &Refusal) -> Error {
+    fn explain(&self, state: &State, refusal: &Refusal) -> Error {
         let Refusal { message, len, signature, reason } = *refusal;
-        let (from, me) = (on.rank_of(message.envelope.peer), on.rank());
+        let (from, me) = (message.envelope.peer as usize, state.me as usize);
         let wanted = self.wanted.datatype.named();
-        if self.wanted.lane == Lane::Collective {
+        if let (Lane::Collective, Reason::Length) = (self.wanted.lane, reason) {
+            let text = format!(
+                "rank {from} sent {len} bytes in a collective, but rank {me} expected {}",
+                self.sink.capacity()
+            );
+            return Error::about(from, ErrorKind::CollectiveMismatch, text);
+        } else if self.wanted.lane == Lane::Collective {
             let theirs = (from, signature, state.mailbox.type_named(message.datatype));
             return crate::collective::mismatch(theirs, (me, self.wanted.signature, wanted));
         }
@@ -367,6 +373,14 @@ impl<S: Sink> Operation for Receive<S> {
         from
     }
 
+    fn before_resting(&mut self, on: &Channel, state: &mut State) {
+        if let Wanted { lane: lane @ Lane::Collective, tag: Some(tag), datatype, signature, .. } = self.wanted
+            && let Stage::Posted(_, Some(source), watch) = &mut self.stage
+        {
+            state.claim(on, *source, &Label { lane, tag, datatype, signature }, &mut watch.claim_due);
+        }
+    }
+
     #[inline]
     fn advance(&mut self, on: &Channel, state: &mut State, _: WaiterId) -> Option<Result<()>> {
         let message = match &mut self.stage {
@@ -387,7 +401,7 @@ impl<S: Sink> Operation for Receive<S> {
                         state.activate(message.envelope.peer);
                         message
                     }
-                    Err(refusal) => return Some(Err(self.explain(on, state, &refusal))),
+                    Err(refusal) => return Some(Err(self.explain(state, &refusal))),
                 }
             }
         };

@@ -20,6 +20,12 @@ pub(crate) trait Sink {
         usize::MAX
     }
 
+    /// The fewest bytes that it takes.
+    #[inline(always)]
+    fn least(&self) -> usize {
+        0
+    }
+
     /// Room for a message of `len` bytes: the same at every call.
     fn space(&mut self, on: &Channel, len: usize) -> Result<&mut [u8]>;
 
@@ -38,12 +44,19 @@ const fn unit_of<T>() -> usize {
     if size_of::<T>() == 0 { 1 } else { size_of::<T>() }
 }
 
-pub(crate) struct SliceSink<'a, T>(&'a mut [u8], PhantomData<fn(T)>);
+pub(crate) struct SliceSink<'a, T>(&'a mut [u8], usize, PhantomData<fn(T)>);
 
 impl<'a, T: Pod> SliceSink<'a, T> {
     #[inline(always)]
     pub fn new(items: &'a mut [T]) -> Self {
-        Self(bytes_of_mut(items), PhantomData)
+        Self(bytes_of_mut(items), 0, PhantomData)
+    }
+
+    /// One that has to be filled.
+    #[inline(always)]
+    pub fn exactly(items: &'a mut [T]) -> Self {
+        let len = size_of_val(items);
+        Self(bytes_of_mut(items), len, PhantomData)
     }
 }
 
@@ -54,6 +67,11 @@ impl<T> Sink for SliceSink<'_, T> {
     #[inline(always)]
     fn capacity(&self) -> usize {
         self.0.len()
+    }
+
+    #[inline(always)]
+    fn least(&self) -> usize {
+        self.1
     }
 
     #[inline(always)]

@@ -12,8 +12,10 @@ use super::peer::{Peer, Peers, Phase};
 use super::slots::Slots;
 use super::waiters::Waiters;
 use crate::Bootstrap;
+use crate::comm::Channel;
 use crate::transport::{Link, MemoryLink};
-use std::sync::Arc;
+use hashbrown::HashMap;
+use std::sync::{Arc, Weak};
 use std::time::Instant;
 
 pub(crate) struct State {
@@ -48,6 +50,8 @@ pub(crate) struct State {
     pub(crate) gone: bool,
     pub(super) peers_ended: usize,
     pub(super) poisons: Poisons,
+    /// By context.
+    pub(super) channels: HashMap<u64, Weak<Channel>>,
     /// When to wake every waiter.
     pub(super) alarm: Option<Instant>,
 
@@ -81,6 +85,7 @@ impl State {
             gone: false,
             peers_ended: 0,
             poisons: Poisons::default(),
+            channels: HashMap::new(),
             alarm: None,
             calm_ticks: 0,
             bell,

@@ -71,12 +71,16 @@ impl<'a> Vigil<'a> {
     }
 
     /// Calls `advance` until it returns true, or until the future is sure to be polled again.
-    pub fn keep(&mut self, cx: &Context<'_>, advance: &mut dyn FnMut(&mut State) -> bool) {
+    /// Returns false if that is because it has woken itself.
+    pub fn keep(&mut self, cx: &Context<'_>, advance: &mut dyn FnMut(&mut State) -> bool) -> bool {
         let engine = self.engine;
         loop {
             match engine.with(|state| self.watch(state, cx.waker(), advance)) {
-                Next::Return => return,
-                Next::Nudge => return cx.waker().wake_by_ref(),
+                Next::Return => return true,
+                Next::Nudge => {
+                    cx.waker().wake_by_ref();
+                    return false;
+                }
                 Next::RunRequests => self.sibling_ready |= engine.bell.requests.run(),
                 Next::YieldCore => yield_now(),
                 Next::Breathe => {}

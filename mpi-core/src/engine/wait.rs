@@ -49,6 +49,9 @@ pub(crate) trait Operation {
 
     fn advance(&mut self, on: &Channel, state: &mut State, me: WaiterId) -> Option<Result<()>>;
 
+    /// Called when its future stops polling itself, and waits to be woken.
+    fn before_resting(&mut self, _on: &Channel, _state: &mut State) {}
+
     /// Leaves the engine. It is called once after `begin`, however the operation ended.
     fn leave(&mut self, on: &Channel, state: &mut State);
 
@@ -236,7 +239,7 @@ impl<H: Deref<Target = Channel>, O: Operation> Wait<H, O> {
         let spun_in_vain = first_poll == Some(FirstPoll::SpunInVain);
         let held_up_sibling = spun_in_vain.then(|| on.engine.operations_made() != self.ticket);
         let mut result = Poll::Pending;
-        Vigil::new(&on.engine, me, *link, first, held_up_sibling).keep(cx, &mut |state| {
+        let rests = Vigil::new(&on.engine, me, *link, first, held_up_sibling).keep(cx, &mut |state| {
             let finished = match operation.advance(on, state, me) {
                 None if state.closed && !operation.outlives_finalize(state) => Some(Err(finalized())),
                 finished => finished,
@@ -249,6 +252,8 @@ impl<H: Deref<Target = Channel>, O: Operation> Wait<H, O> {
         });
         if result.is_ready() {
             self.stage = Stage::Done;
+        } else if rests {
+            on.engine.with(|state| operation.before_resting(on, state));
         }
         result
     }

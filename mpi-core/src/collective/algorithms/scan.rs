@@ -1,0 +1,35 @@
+//! Scan by recursive doubling: ceil(log2 n) rounds, each with all the data.
+//!
+//! Ranks swap the totals of their blocks. A rank's prefix is then the tree over the ranks up to it.
+
+use super::Call;
+use super::operand::{Operand, Side};
+use crate::Result;
+use crate::codec::Encoding;
+
+/// Leaves the prefix in the operand. Returns false on rank 0 of an exclusive scan, which has none.
+pub async fn scan(call: &Call, operand: &mut impl Operand, inclusive: bool) -> Result<bool> {
+    let (rank, size) = call.place();
+    // The totals of the blocks to the left, nearest first.
+    let mut parts = Vec::new();
+    if inclusive {
+        parts.push(Encoding::from_slice(operand.bytes()?));
+    }
+    let mut half = 1;
+    while half < size {
+        let partner = rank ^ half;
+        if partner < size {
+            let (theirs, _) = call.swap_any(Some(partner), operand.bytes()?, Some(partner)).await?;
+            // A total that takes in the last rank is on nobody's left.
+            if rank | (2 * half - 1) < size - 1 {
+                operand.absorb(call, &theirs, if partner < rank { Side::Left } else { Side::Right })?;
+            }
+            parts.extend((partner < rank).then_some(theirs));
+        }
+        half *= 2;
+    }
+    let Some((nearest, farther)) = parts.split_first() else { return Ok(false) };
+    operand.replace(call, nearest)?;
+    farther.iter().try_for_each(|part| operand.absorb(call, part, Side::Left))?;
+    Ok(true)
+}

@@ -1,0 +1,169 @@
+//! The barrier, and collectives that move serde values.
+
+use super::algorithms::{barrier, broadcast, direct, doubling, operand::Items};
+use super::selection::Job;
+use super::{Algorithm, Call, Kind, run};
+use crate::codec::{Encoding, encode};
+use crate::{Comm, Result, op};
+use futures::future::{try_join, try_join_all};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+/// # Collectives
+///
+/// Every rank makes the same calls in the same order; root and non-root make the same call. A
+/// collective takes its place in that order at the call, not at the first poll, so several may be
+/// under way at once, and [`start`](crate::Endpoint::start) runs one in the background.
+///
+/// If a collective fails on one rank, or is dropped unfinished, it and all later ones of the
+/// communicator fail on every rank that has not completed them. Ranks that differ in the call, its
+/// root, its type or its count get an error that names both sides.
+impl Comm {
+    /// Finishes once every rank has entered it.
+    #[inline]
+    pub fn barrier(&self) -> impl Future<Output = Result<()>> + Send + use<> {
+        run!(call = Call::plain(self, Kind::Barrier) => barrier::barrier(call).await)
+    }
+
+    /// Gives every rank the root's value. The others pass `None`.
+    pub fn broadcast<T>(
+        &self,
+        root: usize,
+        value: Option<T>,
+    ) -> impl Future<Output = Result<T>> + Send + use<T>
+    where
+        T: Serialize + DeserializeOwned + Send,
+    {
+        run!(call = Call::on_values::<T>(self, Kind::Broadcast, Some(root)) => {
+            let value = at_root(call, root, value)?;
+            let bytes = value.as_ref().map_or(Ok(Encoding::new()), encode)?;
+            let bytes = broadcast::of_any_length(call, root, bytes).await?;
+            value.map_or_else(|| call.decode(&bytes), Ok)
+        })
+    }
+
+    /// Gives each rank its one of the root's values. The others pass `None`.
+    pub fn scatter<T>(
+        &self,
+        root: usize,
+        values: Option<Vec<T>>,
+    ) -> impl Future<Output = Result<T>> + Send + use<T>
+    where
+        T: Serialize + DeserializeOwned + Send,
+    {
+        run!(call = Call::on_values::<T>(self, Kind::Scatter, Some(root)) => {
+            let Some(values) = at_root(call, root, values)? else { return call.decode(&call.receive_any(root).await?) };
+            let (mine, pieces) = encode_each(call, values)?;
+            direct::exchange_any(call, |to| Some(&pieces[to]), false).await.map(|_| mine)
+        })
+    }
+
+    /// Gives the root every rank's value, in rank order.
+    pub fn gather<T>(
+        &self,
+        root: usize,
+        value: T,
+    ) -> impl Future<Output = Result<Option<Vec<T>>>> + Send + use<T>
+    where
+        T: Serialize + DeserializeOwned + Send,
+    {
+        run!(call = Call::on_values::<T>(self, Kind::Gather, Some(root)) => {
+            if call.place().0 != root {
+                let bytes = encode(&value)?;
+                return call.send(root, &bytes).await.map(|()| None);
+            }
+            let others = direct::exchange_any(call, |_| None, true).await?;
+            decode_each(call, value, others.iter().map(|bytes| &bytes[..])).map(Some)
+        })
+    }
+
+    /// Gives every rank every rank's value, in rank order.
+    pub fn all_gather<T>(&self, value: T) -> impl Future<Output = Result<Vec<T>>> + Send + use<T>
+    where
+        T: Serialize + DeserializeOwned + Send,
+    {
+        run!(call = Call::on_values::<T>(self, Kind::AllGather, None) => {
+            let (mine, rank) = (encode(&value)?, call.place().0);
+            if call.select(Job::AllGather, 0) == Algorithm::Shared {
+                let others = direct::exchange_any(call, |_| Some(&mine), true).await?;
+                return decode_each(call, value, others.iter().map(|bytes| &bytes[..]));
+            }
+            let (all, lengths) = super::slices::all_gather_uneven::<u8>(call, &mine).await?;
+            let pieces = direct::split(&all, lengths.into_iter());
+            decode_each(call, value, pieces.into_iter().enumerate().filter(|&(from, _)| from != rank).map(|(_, bytes)| bytes))
+        })
+    }
+
+    /// Sends each rank its one of `values`, and returns what each sent to this one.
+    pub fn all_to_all<T>(&self, values: Vec<T>) -> impl Future<Output = Result<Vec<T>>> + Send + use<T>
+    where
+        T: Serialize + DeserializeOwned + Send,
+    {
+        run!(call = Call::on_values::<T>(self, Kind::AllToAll, None) => {
+            let (mine, pieces) = encode_each(call, values)?;
+            let others = direct::exchange_any(call, |to| Some(&pieces[to]), true).await?;
+            decode_each(call, mine, others.iter().map(|bytes| &bytes[..]))
+        })
+    }
+
+    /// Sends each value to the rank beside it, where ranks do not know who will write to them.
+    /// Returns the values for this rank with their senders, by sender and then in the order given.
+    pub fn sparse_all_to_all<T>(
+        &self,
+        values: Vec<(usize, T)>,
+    ) -> impl Future<Output = Result<Vec<(usize, T)>>> + Send + use<T>
+    where
+        T: Serialize + DeserializeOwned + Send,
+    {
+        run!(call = Call::on_values::<T>(self, Kind::Sparse, None) => {
+            let ((rank, size), mut letters) = (call.place(), Vec::new());
+            let mut counts = vec![0u32; size];
+            for (to, value) in values {
+                call.on.peer(to)?;
+                counts[to] += 1;
+                letters.push((to, encode(&value)?));
+            }
+            doubling::all_reduce(call, &mut Items(&mut counts, op::sum)).await?;
+            let sends: Vec<_> = letters.iter().map(|(to, bytes)| call.send(*to, bytes)).collect();
+            let receives = async {
+                let mut received = Vec::new();
+                for _ in 0..counts[rank] {
+                    received.push(call.swap_any(None, &[], None).await?);
+                }
+                Ok(received)
+            };
+            let (_, mut received) = try_join(try_join_all(sends), receives).await?;
+            received.sort_by_key(|&(_, from)| from);
+            received.iter().map(|(bytes, from)| Ok((*from, call.decode(bytes)?))).collect()
+        })
+    }
+}
+
+/// What the root has given; `None` on the other ranks, whatever they gave.
+pub(super) fn at_root<T>(call: &Call, root: usize, given: Option<T>) -> Result<Option<T>> {
+    let is_root = call.place().0 == root;
+    call.require(!is_root || given.is_some(), || "was given `None` at the root".into())?;
+    Ok(given.filter(|_| is_root))
+}
+
+/// This rank's value, and the encodings of the others'.
+fn encode_each<T: Serialize>(call: &Call, mut values: Vec<T>) -> Result<(T, Vec<Encoding>)> {
+    let (rank, size) = call.place();
+    call.require(values.len() == size, || format!("was given {} values for {size} ranks", values.len()))?;
+    let pieces = values
+        .iter()
+        .enumerate()
+        .map(|(to, value)| if to == rank { Ok(Encoding::new()) } else { encode(value) });
+    let pieces = pieces.collect::<Result<_>>()?;
+    Ok((values.swap_remove(rank), pieces))
+}
+
+fn decode_each<'a, T: DeserializeOwned>(
+    call: &Call,
+    mine: T,
+    others: impl Iterator<Item = &'a [u8]>,
+) -> Result<Vec<T>> {
+    let mut all = others.map(|bytes| call.decode(bytes)).collect::<Result<Vec<T>>>()?;
+    all.insert(call.place().0, mine);
+    Ok(all)
+}

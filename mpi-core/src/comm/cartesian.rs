@@ -1,0 +1,144 @@
+//! Ranks on a grid.
+
+use super::{Comm, Strided};
+use crate::buffer::zeroed_vec;
+use crate::{Error, ErrorKind, Result};
+use bytemuck::Pod;
+use std::ops::Deref;
+
+/// A communicator whose ranks form a grid, in row-major order. It derefs to [`Comm`].
+#[derive(Clone, Debug)]
+pub struct CartComm<const N: usize> {
+    comm: Comm,
+    /// For halos, so that they cannot meet the user's receives.
+    private: Comm,
+    dims: [usize; N],
+    periodic: [bool; N],
+}
+
+impl Comm {
+    /// Arranges the ranks in a grid. Dimensions given as 0 are chosen to be as even as possible,
+    /// largest first. It is a collective, and the ranks keep their numbers.
+    pub fn cartesian<const N: usize>(
+        &self,
+        dims: [usize; N],
+        periodic: [bool; N],
+    ) -> impl Future<Output = Result<CartComm<N>>> + Send + use<N> {
+        let (dims, comm, private) = (balance(dims, self.size()), self.duplicate(), self.duplicate());
+        async move { Ok(CartComm { comm: comm.await?, private: private.await?, dims: dims?, periodic }) }
+    }
+}
+
+fn balance<const N: usize>(mut dims: [usize; N], size: usize) -> Result<[usize; N]> {
+    /// The falling factors of `product`, none above `most`, with the smallest first one.
+    fn factors(product: usize, count: usize, most: usize) -> Option<Vec<usize>> {
+        let Some(rest) = count.checked_sub(1) else { return (product == 1).then(Vec::new) };
+        let mut firsts = (1..=most.min(product)).filter(|&first| product.is_multiple_of(first));
+        firsts.find_map(|first| Some([vec![first], factors(product / first, rest, first)?].concat()))
+    }
+    let given = dims.iter().filter(|&&dim| dim > 0).fold(1usize, |product, &dim| product.saturating_mul(dim));
+    let open = dims.iter().filter(|&&dim| dim == 0).count();
+    let Some(chosen) = factors(size / given, open, size).filter(|_| size.is_multiple_of(given)) else {
+        return Err(Error::new(
+            ErrorKind::InvalidArgument,
+            format!("{size} ranks do not fill a grid of {dims:?}"),
+        ));
+    };
+    dims.iter_mut().filter(|dim| **dim == 0).zip(chosen).for_each(|(dim, chosen)| *dim = chosen);
+    Ok(dims)
+}
+
+impl<const N: usize> CartComm<N> {
+    /// The number of ranks along each dimension.
+    pub fn dims(&self) -> [usize; N] {
+        self.dims
+    }
+
+    /// This rank's place.
+    pub fn coords(&self) -> [usize; N] {
+        self.coords_of(self.rank())
+    }
+
+    /// A rank's place.
+    pub fn coords_of(&self, rank: usize) -> [usize; N] {
+        std::array::from_fn(|dim| rank / self.dims[dim + 1..].iter().product::<usize>() % self.dims[dim])
+    }
+
+    /// The rank at a place, if that is on the grid.
+    pub fn rank_at(&self, coords: [usize; N]) -> Option<usize> {
+        coords.iter().zip(self.dims).try_fold(0, |rank, (&at, dim)| (at < dim).then(|| rank * dim + at))
+    }
+
+    /// The rank `steps` further along `dim`, or `None` beyond an edge that is not periodic.
+    pub fn neighbour(&self, dim: usize, steps: isize) -> Option<usize> {
+        let mut coords = self.coords();
+        let at = coords[dim] as isize + steps;
+        coords[dim] =
+            usize::try_from(if self.periodic[dim] { at.rem_euclid(self.dims[dim] as isize) } else { at })
+                .ok()?;
+        self.rank_at(coords)
+    }
+
+    /// Fills the ghost cells of a row-major array from the neighbours' edges, corners included.
+    ///
+    /// `shape` counts `width` ghost cells on every side. Those beyond an open edge are left alone.
+    /// If the future is dropped, the grid's later exchanges are out of step.
+    pub async fn exchange_halo<T: Pod + Send>(
+        &self,
+        field: &mut [T],
+        shape: [usize; N],
+        width: usize,
+    ) -> Result<()> {
+        if shape.iter().product::<usize>() != field.len() || shape.iter().any(|&len| len < 3 * width) {
+            let text = format!(
+                "{} items are no array of {shape:?} with an inside at least {width} wide",
+                field.len()
+            );
+            return Err(Error::new(ErrorKind::InvalidArgument, text));
+        }
+        for (dim, len) in shape.into_iter().enumerate() {
+            let inner: usize = shape[dim + 1..].iter().product();
+            let face =
+                Strided { count: shape[..dim].iter().product(), block: width * inner, stride: len * inner };
+            let mut ghosts = zeroed_vec(face.count * face.block)?;
+            for (steps, edge_at, ghosts_at) in [(1, len - 2 * width, 0), (-1, width, len - width)] {
+                let (to, from) = (self.neighbour(dim, steps), self.neighbour(dim, -steps));
+                let edge = if to.is_some() { face.pack(&field[edge_at * inner..]) } else { Vec::new() };
+                let Some(status) = self.private.send_recv_into(to, &edge, from, &mut ghosts, 0).await? else {
+                    continue;
+                };
+                if status.count::<T>() != ghosts.len() {
+                    let text = format!(
+                        "a neighbour's edge has {} items, and this rank's {}",
+                        status.count::<T>(),
+                        ghosts.len()
+                    );
+                    return Err(Error::new(ErrorKind::InvalidArgument, text));
+                }
+                face.unpack(&ghosts, &mut field[ghosts_at * inner..]);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl<const N: usize> Deref for CartComm<N> {
+    type Target = Comm;
+
+    fn deref(&self) -> &Comm {
+        &self.comm
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::balance;
+
+    #[test]
+    fn open_dimensions_are_as_even_as_possible() {
+        assert_eq!(balance([0, 0], 72).unwrap(), [9, 8]);
+        assert_eq!(balance([0, 0, 0], 7).unwrap(), [7, 1, 1]);
+        assert_eq!(balance([0, 3, 0], 36).unwrap(), [4, 3, 3]);
+        assert!(balance([4, 0], 6).is_err() && balance([2, 2], 8).is_err() && balance([8], 4).is_err());
+    }
+}
