@@ -1,0 +1,103 @@
+//! Heat spreads over a square plate whose edges are held at zero. Each rank takes Jacobi steps on one block
+//! of the plate and swaps borders with its neighbours. The result must match a serial run bit for bit.
+//!
+//! `heat [SIDE] [STEPS]`
+
+use async_mpi::Comm;
+use std::ops::Range;
+use std::time::Instant;
+
+#[async_mpi::main(ranks = 4)]
+async fn main(world: Comm) -> anyhow::Result<()> {
+    let side: usize = std::env::args().nth(1).map_or(Ok(256), |side| side.parse())?;
+    let steps: u64 = std::env::args().nth(2).map_or(Ok(500), |steps| steps.parse())?;
+    let grid = world.cartesian([0, 0], [false, false]).await?;
+    let [down, across] = grid.dims();
+    anyhow::ensure!(
+        side >= down.max(across),
+        "a side of {side} is too short to share among {down} x {across} ranks"
+    );
+    let share = |part: usize, parts: usize| side * part / parts..side * (part + 1) / parts;
+    let extent_at = |[row, column]: [usize; 2]| [share(row, down), share(column, across)];
+    let started = Instant::now();
+
+    let mut block = Block::new(extent_at(grid.coords()));
+    for _ in 0..steps {
+        // Ghost cells at the plate's edge have no neighbour to fill them, so they stay at zero.
+        grid.exchange_halo(&mut block.field, block.shape, 1).await?;
+        block.step();
+    }
+    let elapsed = started.elapsed();
+
+    let temperatures: Vec<f64> = block.temperatures(block.extent.clone()).collect();
+    if let Some(blocks) = grid.gather(0, temperatures).await? {
+        let mut plate = Block::new([0..side, 0..side]);
+        for _ in 0..steps {
+            plate.step();
+        }
+        for (rank, temperatures) in blocks.iter().enumerate() {
+            let expected = plate.temperatures(extent_at(grid.coords_of(rank))).map(f64::to_bits);
+            anyhow::ensure!(
+                expected.eq(temperatures.iter().copied().map(f64::to_bits)),
+                "the block of rank {rank} differs from the serial run"
+            );
+        }
+        let mean = plate.field.iter().sum::<f64>() / (side * side) as f64;
+        println!(
+            "{steps} steps of {side} x {side} cells on {down} x {across} ranks in {elapsed:.1?} match the \
+             serial run; the mean temperature is {mean:.6}"
+        );
+    }
+    Ok(())
+}
+
+/// A rectangle of the plate, stored row by row inside a border of ghost cells.
+struct Block {
+    /// The plate's rows and columns that this block owns.
+    extent: [Range<usize>; 2],
+    /// The numbers of rows and columns in `field`, ghost cells included.
+    shape: [usize; 2],
+    field: Vec<f64>,
+    next_field: Vec<f64>,
+}
+
+impl Block {
+    fn new(extent: [Range<usize>; 2]) -> Self {
+        let shape = extent.clone().map(|range| range.len() + 2);
+        let zeros = vec![0.0; shape[0] * shape[1]];
+        let mut block = Self { extent, shape, field: zeros.clone(), next_field: zeros };
+        for (row, column) in cells(block.extent.clone()) {
+            // A rough, lopsided start makes a misplaced ghost cell show in the very first step.
+            let index = block.index(row, column);
+            block.field[index] = ((31 * row + 17 * column + row * column) % 101) as f64;
+        }
+        block
+    }
+
+    /// Gives each cell the mean of its four neighbours.
+    fn step(&mut self) {
+        let [rows, columns] = self.shape;
+        let field = &self.field;
+        for row in 1..rows - 1 {
+            for cell in row * columns + 1..(row + 1) * columns - 1 {
+                self.next_field[cell] = 0.25
+                    * (field[cell - columns] + field[cell + columns] + field[cell - 1] + field[cell + 1]);
+            }
+        }
+        std::mem::swap(&mut self.field, &mut self.next_field);
+    }
+
+    fn temperatures(&self, extent: [Range<usize>; 2]) -> impl Iterator<Item = f64> {
+        cells(extent).map(|(row, column)| self.field[self.index(row, column)])
+    }
+
+    /// Where `field` keeps the cell at this row and column of the plate.
+    fn index(&self, row: usize, column: usize) -> usize {
+        let [rows, columns] = &self.extent;
+        (row - rows.start + 1) * self.shape[1] + (column - columns.start + 1)
+    }
+}
+
+fn cells([rows, columns]: [Range<usize>; 2]) -> impl Iterator<Item = (usize, usize)> {
+    rows.flat_map(move |row| columns.clone().map(move |column| (row, column)))
+}
