@@ -1,26 +1,27 @@
 //! Measures what is not a speed: idle processor time, memory under a flood, a very large message,
 //! progress in the background, and how long the last message of a burst stays behind.
 //!
-//! `mpi-launch -n 2 [--transport tcp] limits idle|flood|dropped|huge|overlap|burst`
+//! `mpi-launch -n 2 [--transport tcp] limits idle|timer|flood|dropped|huge|overlap|burst`
 
 use anyhow::{Result, bail, ensure};
-use async_mpi::Comm;
+use async_mpi::{Comm, op};
 use futures::FutureExt;
 use rustix::time::{ClockId, clock_gettime};
 use std::time::Duration;
-use tokio::time::sleep;
+use tokio::time::{interval, sleep};
 
 #[async_mpi::main(ranks = 2)]
 async fn main(world: Comm) -> Result<()> {
     world.barrier().await?;
     match std::env::args().nth(1).as_deref() {
         Some("idle") => idle(&world).await?,
+        Some("timer") => timer(&world).await?,
         Some("flood") => flood(&world).await?,
         Some("dropped") => dropped(&world)?,
         Some("huge") => huge(&world).await?,
         Some("overlap") => overlap(&world).await?,
         Some("burst") => burst(&world).await?,
-        _ => bail!("choose idle, flood, dropped, huge, overlap or burst"),
+        _ => bail!("choose idle, timer, flood, dropped, huge, overlap or burst"),
     }
     Ok(world.barrier().await?)
 }
@@ -57,6 +58,27 @@ async fn idle(world: &Comm) -> Result<()> {
         world.recv::<()>(0, 0).await?;
         let share = (clock(ClockId::ProcessCPUTime) - before).div_duration_f64(WAIT);
         println!("rank {} used {:.3}% of a core while it waited", world.rank(), 100.0 * share);
+    }
+    Ok(())
+}
+
+/// Every rank restarts a receive at each tick of a 10 ms timer.
+async fn timer(world: &Comm) -> Result<()> {
+    let (before, began, mut timer) =
+        (clock(ClockId::ProcessCPUTime), now(), interval(Duration::from_millis(10)));
+    for _ in 0..=500 {
+        tokio::select! {
+            received = world.recv::<()>((world.rank() + 1) % world.size(), 0) => bail!("{received:?}"),
+            _ = timer.tick() => {}
+        }
+    }
+    let (took, used) = (now() - began, clock(ClockId::ProcessCPUTime) - before);
+    let (took, used) = (world.all_reduce(took, op::max).await?, world.all_reduce(used, op::max).await?);
+    if world.rank() == 0 {
+        println!(
+            "500 ticks took {took:.3?}, and at most {:.2}% of a core",
+            100.0 * used.div_duration_f64(took)
+        );
     }
     Ok(())
 }

@@ -23,6 +23,11 @@
 //! program with its own `main`, start from [`Universe`]. The futures need no tokio context, so any
 //! executor will do.
 
+/// The README's example compiles.
+#[cfg(doctest)]
+#[doc = include_str!("../README.md")]
+struct Readme;
+
 mod background;
 pub mod conformance;
 #[doc(hidden)]

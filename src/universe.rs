@@ -101,7 +101,8 @@ impl Universe {
     /// Delivers every message that this rank has sent, and leaves the job.
     ///
     /// It is no barrier: it waits for the other ranks' background threads, not for their code.
-    /// Operations that are still waiting then fail. Dropping this future is dropping the `Universe`.
+    /// Operations that are still waiting then fail. It returns an error if it finds that the ranks
+    /// disagreed about a collective. Dropping this future is dropping the `Universe`.
     pub async fn finalize(self) -> Result<()> {
         let Self { node, mut engine_task, background } = self;
         node.finalize().await?;

@@ -46,6 +46,8 @@ async fn waiting_ranks_sleep(world: Comm) -> Result<()> {
 }
 
 async fn a_receive_that_a_timer_restarts_does_not_spin(world: Comm) -> Result<()> {
+    // The links are made first, and the ranks may spin while that goes on.
+    world.send_recv_into((world.rank() + 15) % 16, &[0u8], (world.rank() + 1) % 16, &mut [0], 1).await?;
     world.barrier().await?;
     let (before, began, mut timer) = (processor_time(), Instant::now(), interval(Duration::from_millis(10)));
     for _ in 0..100 {

@@ -55,6 +55,12 @@ impl Patience {
         quiet >= self.limit
     }
 
+    /// Whether nothing has moved since the engine went to sleep, so that a new wait will sleep at once.
+    #[inline]
+    pub fn is_dormant(&self, moved: u64) -> bool {
+        self.slept && self.moved == moved
+    }
+
     pub fn note_sleep(&mut self) {
         self.slept = true;
     }

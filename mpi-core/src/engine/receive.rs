@@ -443,7 +443,9 @@ impl State {
         let from = wanted.from.map(|rank| on.peer(rank)).transpose()?;
         if let Some(peer) = from {
             self.meet(peer);
-            self.activate(peer);
+            if !self.patience.is_dormant(self.moved) {
+                self.activate(peer);
+            }
         }
         Ok(Pattern::new(on.context, from, wanted.tag))
     }

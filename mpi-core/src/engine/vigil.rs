@@ -133,6 +133,7 @@ impl<'a> Vigil<'a> {
                 return self.rest(state, waker, role);
             } else if (look
                 || slow
+                || state.patience.is_dormant(state.moved)
                 || role != Role::Driver
                 || self.sibling_ready
                 || state.waiters.woken() > 0)

@@ -169,7 +169,10 @@ impl<H: Deref<Target = Channel>, O: Operation> Wait<H, O> {
                 leave(operation, on, state, me);
                 return Poll::Ready(result);
             }
-            state.need(Pace::Slow);
+            // The background thread takes them in if this wait turns out to be in vain.
+            if !state.large_offers.is_empty() {
+                state.need(Pace::Slow);
+            }
             step_back |= !may_spin && !in_request && !state.output_owed;
             if step_back {
                 state.patience.note_skipped_spin();
