@@ -61,7 +61,10 @@ async fn a_halo_takes_in_edges_and_corners(world: Comm) -> Result<()> {
     let is_inside = |at: usize| (2..5).contains(&(at / 8)) && (2..6).contains(&(at % 8));
     let mut field: Vec<_> =
         (0..7 * 8).map(|at| global(at).filter(|_| is_inside(at)).unwrap_or(usize::MAX)).collect();
-    grid.exchange_halo(&mut field, [7, 8], 2).await?;
+    let mut other = vec![7; 7 * 8];
+    tokio::try_join!(grid.exchange_halo(&mut field, [7, 8], 2), grid.exchange_halo(&mut other, [7, 8], 2))?;
+    assert_eq!(other, [7; 7 * 8]);
+    assert_eq!((grid.neighbour(2, 1), grid.neighbour(0, isize::MAX)), (None, None));
     assert_eq!(field, Vec::from_iter((0..7 * 8).map(|at| global(at).unwrap_or(usize::MAX))));
     assert_eq!(world.cartesian([4, 0], [false; 2]).await.unwrap_err().kind(), ErrorKind::InvalidArgument);
     Ok(())

@@ -26,7 +26,8 @@ on_both_transports! {
     2 => a_flood_slows_its_sender_and_keeps_its_order,
     2 => a_later_message_gets_past_a_sender_that_is_out_of_credit,
     2 => a_backlog_beyond_the_senders_credit_is_received_in_reverse,
-    2 => dropped_receives_leave_nothing_behind,
+    2 => failed_collectives_leave_nothing_behind,
+ 2 => dropped_receives_leave_nothing_behind,
     2 => buffers_that_go_one_way_come_back_to_their_heap,
 }
 
@@ -134,5 +135,20 @@ async fn buffers_that_go_one_way_come_back_to_their_heap(world: Comm) -> Result<
         }
     }
     assert!(peak_mebibytes() < 48, "{} MiB", peak_mebibytes());
+    Ok(())
+}
+
+async fn failed_collectives_leave_nothing_behind(world: Comm) -> Result<()> {
+    let mut items = vec![0u8; 1 << 20];
+    for _ in 0..100 {
+        let comm = world.duplicate().await?;
+        let broadcast = comm.broadcast_into(0, &mut items);
+        if world.rank() == 0 {
+            // It may hear of the failure before it has finished.
+            drop(broadcast.await);
+        }
+    }
+    world.barrier().await?;
+    assert!(peak_mebibytes() < 24, "{} MiB", peak_mebibytes());
     Ok(())
 }

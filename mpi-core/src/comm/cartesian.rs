@@ -5,6 +5,8 @@ use crate::buffer::zeroed_vec;
 use crate::{Error, ErrorKind, Result};
 use bytemuck::Pod;
 use std::ops::Deref;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 /// A communicator whose ranks form a grid, in row-major order. It derefs to [`Comm`].
 #[derive(Clone, Debug)]
@@ -12,6 +14,8 @@ pub struct CartComm<const N: usize> {
     comm: Comm,
     /// For halos, so that they cannot meet the user's receives.
     private: Comm,
+    /// Each exchange has a tag of its own, so that several can be under way.
+    exchanges: Arc<AtomicU32>,
     dims: [usize; N],
     periodic: [bool; N],
 }
@@ -25,7 +29,15 @@ impl Comm {
         periodic: [bool; N],
     ) -> impl Future<Output = Result<CartComm<N>>> + Send + use<N> {
         let (dims, comm, private) = (balance(dims, self.size()), self.duplicate(), self.duplicate());
-        async move { Ok(CartComm { comm: comm.await?, private: private.await?, dims: dims?, periodic }) }
+        async move {
+            Ok(CartComm {
+                comm: comm.await?,
+                private: private.await?,
+                exchanges: Arc::default(),
+                dims: dims?,
+                periodic,
+            })
+        }
     }
 }
 
@@ -72,9 +84,9 @@ impl<const N: usize> CartComm<N> {
     /// The rank `steps` further along `dim`, or `None` beyond an edge that is not periodic.
     pub fn neighbour(&self, dim: usize, steps: isize) -> Option<usize> {
         let mut coords = self.coords();
-        let at = coords[dim] as isize + steps;
+        let at = *coords.get(dim)? as i128 + steps as i128;
         coords[dim] =
-            usize::try_from(if self.periodic[dim] { at.rem_euclid(self.dims[dim] as isize) } else { at })
+            usize::try_from(if self.periodic[dim] { at.rem_euclid(self.dims[dim] as i128) } else { at })
                 .ok()?;
         self.rank_at(coords)
     }
@@ -82,21 +94,33 @@ impl<const N: usize> CartComm<N> {
     /// Fills the ghost cells of a row-major array from the neighbours' edges, corners included.
     ///
     /// `shape` counts `width` ghost cells on every side. Those beyond an open edge are left alone.
-    /// If the future is dropped, the grid's later exchanges are out of step.
-    pub async fn exchange_halo<T: Pod + Send>(
+    /// Every rank makes the same exchanges in the same order. If one is dropped unfinished, the
+    /// neighbours' go on waiting.
+    pub fn exchange_halo<T: Pod + Send>(
         &self,
         field: &mut [T],
         shape: [usize; N],
         width: usize,
+    ) -> impl Future<Output = Result<()>> {
+        self.exchange(field, shape, width, self.exchanges.fetch_add(1, Ordering::Relaxed))
+    }
+
+    async fn exchange<T: Pod + Send>(
+        &self,
+        field: &mut [T],
+        shape: [usize; N],
+        width: usize,
+        tag: u32,
     ) -> Result<()> {
-        if shape.iter().product::<usize>() != field.len() || shape.iter().any(|&len| len < 3 * width) {
+        let items = shape.iter().try_fold(1usize, |items, &len| items.checked_mul(len));
+        if items != Some(field.len()) || shape.iter().any(|&len| len / 3 < width) {
             let text = format!(
                 "{} items are no array of {shape:?} with an inside at least {width} wide",
                 field.len()
             );
             return Err(Error::new(ErrorKind::InvalidArgument, text));
         }
-        for (dim, len) in shape.into_iter().enumerate() {
+        for (dim, len) in shape.into_iter().enumerate().filter(|_| width > 0) {
             let inner: usize = shape[dim + 1..].iter().product();
             let face =
                 Strided { count: shape[..dim].iter().product(), block: width * inner, stride: len * inner };
@@ -104,7 +128,8 @@ impl<const N: usize> CartComm<N> {
             for (steps, edge_at, ghosts_at) in [(1, len - 2 * width, 0), (-1, width, len - width)] {
                 let (to, from) = (self.neighbour(dim, steps), self.neighbour(dim, -steps));
                 let edge = if to.is_some() { face.pack(&field[edge_at * inner..]) } else { Vec::new() };
-                let Some(status) = self.private.send_recv_into(to, &edge, from, &mut ghosts, 0).await? else {
+                let Some(status) = self.private.send_recv_into(to, &edge, from, &mut ghosts, tag).await?
+                else {
                     continue;
                 };
                 if status.count::<T>() != ghosts.len() {

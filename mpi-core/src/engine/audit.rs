@@ -25,7 +25,7 @@ impl State {
 
     pub(crate) fn unregister(&mut self, context: u64) {
         self.channels.remove(&context);
-        self.poisons.remove(&context);
+        self.purge(context);
     }
 
     /// Fails if the communicator's oldest unreceived message belongs to a call unlike this rank's.

@@ -1,7 +1,9 @@
 //! Peers that end and collectives that fail: each becomes an error for whoever depends on it.
 
 use super::bell::Pace;
-use super::frame;
+use super::frame::{self, Lane};
+use super::matching::{Envelope, Pattern};
+use super::message::{Arrival, ArrivalId, Body};
 use super::peer::Phase;
 use super::{PeerId, State};
 use crate::comm::Channel;
@@ -145,7 +147,7 @@ impl State {
     #[cold]
     pub(crate) fn poison(&mut self, on: &Channel, sequence: u32, error: &Error) {
         if self.closed || self.check_poison(on.context, sequence).is_err() {
-            return;
+            return self.purge(on.context);
         }
         let text = error.to_string();
         let text = &text[..text.floor_char_boundary(WHOLE_PAYLOAD - 64)];
@@ -164,8 +166,34 @@ impl State {
         if self.check_poison(context, sequence).is_ok() {
             self.poisons.insert(context, (sequence, Error::build(kind, rank, text)));
             self.waiters.wake_all();
+            self.purge(context);
         }
         Some(())
+    }
+
+    /// Drops the queued messages of failed collectives, which would hold their senders' credit for ever.
+    #[inline(always)]
+    pub(super) fn purge(&mut self, context: u64) {
+        while !self.poisons.is_empty() && self.purge_oldest(context).is_some() {}
+    }
+
+    #[cold]
+    fn purge_oldest(&mut self, context: u64) -> Option<()> {
+        let queue = &mut self.mailbox.lane(Lane::Collective).unexpected;
+        let slot = queue.find(&Pattern::new(context, None, None))?;
+        let Envelope { peer, tag, .. } = queue.get(slot).envelope;
+        self.check_poison(context, tag).err()?;
+        if let Body::Arrival(id) = self.mailbox.lane(Lane::Collective).unexpected.remove(slot).body() {
+            self.mailbox.arrivals[id].unwanted = true;
+            if self.mailbox.arrivals[id].complete { self.drop_arrival(peer, id) } else { self.pull(peer, id) }
+        }
+        Some(())
+    }
+
+    pub(super) fn drop_arrival(&mut self, from: PeerId, id: ArrivalId) {
+        let Arrival { lane, charge, .. } = self.mailbox.arrivals[id];
+        self.mailbox.arrivals.discard(id);
+        self.refund(from, lane, charge, true);
     }
 }
 

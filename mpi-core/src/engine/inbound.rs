@@ -1,7 +1,7 @@
 //! Reading from links. Nothing that a frame says is trusted: a bad one ends its link with an error.
 
 use super::credit::{cost_of_transfer, cost_of_whole};
-use super::frame::{Kind, Mode};
+use super::frame::{Kind, Lane, Mode};
 use super::message::{Arrival, ArrivalId, Body, Message, Store};
 use super::outbound::Step;
 use super::progress::overdue;
@@ -93,7 +93,7 @@ impl State {
                     message(Body::Arrival(arrival))
                 };
                 peer.accounts[lane as usize].held += charge;
-                Ok(self.mailbox.admit(lane, message, &mut self.waiters).is_none_or(|owner| Some(owner) != me))
+                Ok(self.admit(lane, message).is_none_or(|owner| Some(owner) != me))
             }
             Kind::Data => {
                 let arrival = self.incoming(from, &header)?;
@@ -206,7 +206,16 @@ impl State {
             self.note_offer(from, id);
         }
         let message = Message::new(header.envelope(from), order, header.datatype(), Body::Arrival(id));
-        Ok(self.mailbox.admit(lane, message, &mut self.waiters))
+        Ok(self.admit(lane, message))
+    }
+
+    #[inline(always)]
+    fn admit(&mut self, lane: Lane, message: Message) -> Option<WaiterId> {
+        let owner = self.mailbox.admit(lane, message, &mut self.waiters);
+        if lane == Lane::Collective && owner.is_none() {
+            self.purge(message.envelope.context);
+        }
+        owner
     }
 
     /// The arrival that a `Data` or `Block` frame belongs to.
@@ -322,6 +331,9 @@ impl State {
             && let Some(transfer) = arrival.transfer
         {
             peer.incoming.remove(&transfer);
+        }
+        if arrival.complete && arrival.unwanted {
+            self.drop_arrival(from, id);
         }
     }
 }

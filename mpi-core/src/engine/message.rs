@@ -96,6 +96,8 @@ pub(super) struct Arrival {
     /// Its bytes wait for a `Pull`.
     pub offered: bool,
     pub synchronous: bool,
+    /// Its collective has failed, so it is dropped as soon as it is complete.
+    pub unwanted: bool,
     /// The credit that is given back when it has been received.
     pub charge: usize,
     /// The receive that has matched it.
@@ -119,6 +121,7 @@ impl Arrival {
             transfer: None,
             offered: false,
             synchronous: false,
+            unwanted: false,
             charge,
             owner: None,
             owner_called: None,

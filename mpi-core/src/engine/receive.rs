@@ -266,9 +266,8 @@ impl<S: Sink> Receive<S> {
         } else if arrival.delivered < len {
             return Ok(None);
         }
-        let Arrival { lane, charge, synchronous, transfer, .. } = *arrival;
-        state.mailbox.arrivals.discard(id);
-        state.refund(from, lane, charge, true);
+        let Arrival { synchronous, transfer, .. } = *arrival;
+        state.drop_arrival(from, id);
         if let Some(transfer) = transfer.filter(|_| synchronous) {
             state.send_control(from, Kind::Taken.control(transfer), &[]);
         }
@@ -455,9 +454,7 @@ impl State {
             let (arrival, from) = (&mut self.mailbox.arrivals[id], message.envelope.peer);
             if !arrival.complete && self.peers.get(from).ended().is_some() {
                 // The rest will never come.
-                let charge = arrival.charge;
-                self.mailbox.arrivals.discard(id);
-                return self.refund(from, lane, charge, true);
+                return self.drop_arrival(from, id);
             }
             arrival.disown(delivered);
         }

@@ -57,9 +57,8 @@ async fn by_shares(call: &Call, root: usize, bytes: &mut [u8]) -> Result<()> {
     let (rank, size) = call.place();
     let mut shares = direct::split_mut(bytes, direct::even_shares(bytes.len(), size));
     if rank == root {
-        return direct::exchange(call, |to| Some(&*shares[to]), [])
-            .await
-            .and(direct::exchange(call, |_| Some(&*shares[root]), []).await);
+        direct::exchange(call, |to| Some(&*shares[to]), []).await?;
+        return direct::exchange(call, |_| Some(&*shares[root]), []).await;
     }
     let mine = std::mem::take(&mut shares[rank]);
     call.receive(root, mine).await?;
