@@ -16,9 +16,10 @@ use crate::raw::copy;
 use crate::transport::Frame;
 use crate::{Error, ErrorKind, Result, Source, Status, Tag};
 
-/// Looks at a link in a first poll, before anything is posted. Either takes about a microsecond.
+/// Looks at a link in a first poll, before anything is posted. They last for about one round trip:
+/// a microsecond in shared memory, and 30 on TCP.
 const SPINS: u32 = if cfg!(test) { 1 } else { 400 };
-const SPINS_IF_SLOW: u32 = if cfg!(test) { 1 } else { 4 };
+const SPINS_IF_SLOW: u32 = if cfg!(test) { 1 } else { 80 };
 /// The most that is copied out of the engine's memory in one step, with the lock held.
 const COPY_STEP_BYTES: usize = 256 << 10;
 
