@@ -83,7 +83,7 @@ impl Receipt {
         });
         let envelope = Envelope { context, peer: self.peer, tag: self.tag };
         let message = Message::new(envelope, self.order, self.datatype, Body::Arrival(id));
-        state.mailbox.admit(Lane::User, message, &mut state.waiters);
+        state.admit_again(Lane::User, message);
     }
 
     /// The error for a message that turned out not to hold a `wanted`.
@@ -459,6 +459,12 @@ impl State {
             }
             arrival.disown(delivered);
         }
+        self.admit_again(lane, message);
+    }
+
+    fn admit_again(&mut self, lane: Lane, message: Message) {
+        // A deferred receive has a claim to whatever came before this message came back.
+        self.post_deferred();
         self.mailbox.admit(lane, message, &mut self.waiters);
     }
 }

@@ -320,7 +320,8 @@ fn assert_nothing_is_held(world: &Comm) {
 
 #[test]
 fn the_engine_matches_as_the_model_does() {
-    let config = Config { failure_persistence: None, max_shrink_time: 30_000, ..Config::default() };
+    let config =
+        Config { cases: 1000, failure_persistence: None, max_shrink_time: 30_000, ..Config::default() };
     let mut runner = TestRunner::new_with_rng(config, TestRng::deterministic_rng(RngAlgorithm::ChaCha));
     let outcome = runner.run(&prop::collection::vec(step(), 1..250), |steps| {
         let mut run = Run::new();
