@@ -146,6 +146,12 @@ async fn failed_collectives_leave_nothing_behind(world: Comm) -> Result<()> {
         if world.rank() == 0 {
             // It may hear of the failure before it has finished.
             drop(broadcast.await);
+            // An abandoned send goes on in the background. This one leaves after it, so that the
+            // test measures what stays behind and not what is still on its way.
+            world.ssend(1, 0, &()).await?;
+        } else {
+            drop(broadcast);
+            world.recv::<()>(0, 0).await?;
         }
     }
     world.barrier().await?;
