@@ -109,7 +109,7 @@ fn be_rank<F: Future<Output: Outcome>>(rank: impl FnOnce(Comm) -> F) -> Result<b
     let background = Background::start()?;
     let Some(client) = block_on(background.run(Client::check_in()))?.map(Arc::new) else { return Ok(false) };
     let universe =
-        block_on(Universe::join(background.into(), client.clone(), Builder::default().into_transports()))?;
+        block_on(Universe::join(background.into(), client.clone(), Builder::default()))?;
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     if std::env::var_os("TOKIO_WORKER_THREADS").is_none() {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);

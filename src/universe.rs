@@ -66,8 +66,7 @@ impl Universe {
         }
         let background = Arc::new(Background::start()?);
         let joining = InProcess::job_of(ranks)?.into_iter().enumerate().map(|(rank, bootstrap)| {
-            let transports = builder(rank).into_transports();
-            Self::join(background.clone(), bootstrap, transports)
+            Self::join(background.clone(), bootstrap, builder(rank))
         });
         let joining = futures::stream::FuturesUnordered::from_iter(joining);
         // On a thread of its own, since the caller may be inside `block_on` or a tokio task.
@@ -82,11 +81,10 @@ impl Universe {
     pub(crate) async fn join(
         background: Arc<Background>,
         bootstrap: Arc<dyn Bootstrap>,
-        transports: Result<Vec<Box<dyn Transport>>>,
-    ) -> Result<Self> {
-        let transports = transports?;
+        mut builder: Builder) -> Result<Self> { let host = builder.host.take().map_or_else(mpi_shm::place, String::into_bytes);
+let transports = builder.into_transports()?;
         let start = async move {
-            let (node, engine) = Node::start(bootstrap, transports, Ticker::default()).await?;
+            let (node, engine) = Node::start(bootstrap, transports, &host, Ticker::default()).await?;
             Ok((node, EngineTask(tokio::spawn(engine))))
         };
         let (node, engine_task) = background.run(start).await?;
@@ -124,7 +122,7 @@ impl fmt::Debug for Universe {
 /// A choice of transports for a [`Universe`].
 #[derive(Default)]
 #[must_use]
-pub struct Builder(pub(crate) Vec<Box<dyn Transport>>);
+pub struct Builder { pub(crate) transports: Vec<Box<dyn Transport>>, pub(crate) host: Option<String> }
 
 impl Builder {
     /// Adds a transport. A rank calls each peer on the first of its transports that reaches it.
@@ -132,23 +130,29 @@ impl Builder {
     /// If none is added, a rank has shared memory and then TCP, or the one that
     /// `ASYNC_MPI_TRANSPORT` names.
     pub fn transport(mut self, transport: impl Transport) -> Self {
-        self.0.push(Box::new(transport));
+        self.transports.push(Box::new(transport));
         self
     }
 
-    /// Like [`Universe::init`], with these transports.
+    /// Names this rank's host, for [`Comm::split_by_host`] and for collectives, which send as little as
+    /// they can between hosts. By default ranks are on one host if they can share memory.
+    pub fn host(self, name: impl Into<String>) -> Self {
+        Self { host: Some(name.into()), ..self }
+    }
+
+    /// Like [`Universe::init`], with these choices.
     pub async fn init(self) -> Result<Universe> {
         let background = Background::start()?;
         let bootstrap: Arc<dyn Bootstrap> = match background.run(Client::check_in()).await? {
             Some(client) => Arc::new(client),
             None => InProcess::job_of(1)?.remove(0),
         };
-        Universe::join(background.into(), bootstrap, self.into_transports()).await
+        Universe::join(background.into(), bootstrap, self).await
     }
 
     pub(crate) fn into_transports(self) -> Result<Vec<Box<dyn Transport>>> {
-        if !self.0.is_empty() {
-            return Ok(self.0);
+        if !self.transports.is_empty() {
+            return Ok(self.transports);
         }
         let named = std::env::var(TRANSPORT_VARIABLE).ok().filter(|name| !name.is_empty());
         let choice = named.map_or(Ok(TransportChoice::Auto), |name| name.parse());
@@ -161,6 +165,6 @@ impl Builder {
             TransportChoice::Shm => self.transport(ShmTransport::default()),
             TransportChoice::Tcp => self.transport(TcpTransport::default()),
         };
-        Ok(builder.0)
+        Ok(builder.transports)
     }
 }

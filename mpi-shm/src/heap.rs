@@ -1,5 +1,6 @@
 //! The shared heap. Each process carves blocks from a segment of its own, and a block then belongs
-//! to whoever was handed it last. Only that holder frees it; if the holder dies, it stays lost.
+//! to whoever was handed it last. Several may hold one to read it. Only the last holder frees it; if a
+//! holder dies, it stays lost.
 
 use crate::segment::{HEADER_BYTES, Segment};
 use mpi_core::transport::{Block, BlockHandle, Heap};
@@ -156,7 +157,8 @@ impl Drop for Pool {
 
 pub(crate) struct SharedBlock {
     pub segment: Arc<Segment>,
-    /// `len` bytes after the header at `at` are in the segment, and no other process or value uses them.
+    /// `len` bytes after the header at `at` are in the segment, and only the block's holders use
+    /// them. None writes while there are several.
     at: usize,
     len: usize,
     /// Where it goes when dropped; `None` once it is given away.
@@ -176,8 +178,14 @@ impl Block for SharedBlock {
     }
 
     fn bytes_mut(&mut self) -> &mut [u8] {
-        // SAFETY: as in `bytes`.
+        assert!(self.segment.holders(self.at).is_one(), "a write to a block that others read");
+        // SAFETY: as in `bytes`, and this is the only holder.
         unsafe { std::slice::from_raw_parts_mut(self.segment.bytes(self.at), self.len) }
+    }
+
+    fn share(&self) -> Option<Box<dyn Block>> {
+        self.segment.holders(self.at).add();
+        Some(Box::new(Self { segment: self.segment.clone(), at: self.at, len: self.len, heap: self.heap.clone() }))
     }
 
     fn give_away(mut self: Box<Self>) {
@@ -187,7 +195,7 @@ impl Block for SharedBlock {
 
 impl Drop for SharedBlock {
     fn drop(&mut self) {
-        if let Some(heap) = &self.heap {
+        if let Some(heap) = &self.heap && self.segment.holders(self.at).leave() {
             heap.pool().free(Free { segment: self.segment.clone(), at: self.at });
         }
     }

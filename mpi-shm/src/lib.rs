@@ -6,6 +6,7 @@
 #![allow(unsafe_code)]
 
 mod heap;
+mod holders;
 mod holdoff;
 mod layout;
 mod link;
@@ -20,4 +21,4 @@ mod stack;
 mod stores;
 mod transport;
 
-pub use transport::ShmTransport;
+pub use transport::{ShmTransport, place};

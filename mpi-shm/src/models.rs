@@ -167,3 +167,22 @@ fn freed_blocks_reach_their_owner_once_and_unshared() {
         assert_eq!(reused, [1, 2]);
     });
 }
+
+#[test]
+fn one_of_a_blocks_readers_frees_it_after_all_have_read() {
+    #[derive(Default)]
+    struct Block(crate::holders::Holders, UnsafeCell<u8>);
+    // SAFETY: that the byte is shared soundly is what loom checks.
+    unsafe impl Sync for Block {}
+    check(|| {
+        let block = Arc::new(Block::default());
+        block.0.add();
+        let readers = [block.clone(), block].map(|block| {
+            spawn(move || {
+                block.1.with(|_| ());
+                block.0.leave().then(|| block.1.with_mut(|_| ()))
+            })
+        });
+        assert_eq!(readers.into_iter().filter_map(|reader| reader.join().unwrap()).count(), 1);
+    });
+}

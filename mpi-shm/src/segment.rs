@@ -4,6 +4,7 @@
 //! | segment's header | block's header | its bytes, a power of two | block's header | ...
 //! ```
 
+use crate::holders::Holders;
 use crate::mapping::Mapping;
 use crate::stack::ReturnStack;
 use mpi_core::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -19,13 +20,14 @@ struct SegmentHeader {
     returned: ReturnStack,
 }
 
-/// Only the block's holder uses it.
+/// Only the block's holders use it.
 #[repr(C)]
 struct BlockHeader {
     link: AtomicU64,
     capacity: AtomicU64,
     /// How many of its bytes are known to have real memory behind them.
     committed: AtomicU64,
+    holders: Holders,
 }
 
 pub(crate) struct Segment {
@@ -85,6 +87,10 @@ impl Segment {
         self.mapping.commit(at, HEADER_BYTES).ok()?;
         self.block(at).capacity.store(capacity as u64, Relaxed);
         Some(())
+    }
+
+    pub fn holders(&self, at: usize) -> &Holders {
+        &self.block(at).holders
     }
 
     pub fn capacity(&self, at: usize) -> usize {

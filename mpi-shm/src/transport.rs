@@ -38,7 +38,7 @@ impl ShmTransport {
 }
 
 /// The same for processes that can reach each other's abstract sockets: one boot, one network namespace.
-fn place() -> Vec<u8> {
+pub fn place() -> Vec<u8> {
     let boot = fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default();
     [&boot, fs::read_link("/proc/self/ns/net").unwrap_or_default().as_os_str().as_bytes()].concat()
 }

@@ -1,11 +1,14 @@
 //! One rank's part in one collective: its number, its messages, and what its failure does to the rest.
 
+use super::Parcel;
+use crate::buffer::{bytes_of, bytes_of_mut};
+use bytemuck::Pod;
 use super::signature::{Kind, name};
 use crate::codec::{Encoding, decode};
 use crate::comm::Channel;
 use crate::datatype::Datatype;
-use crate::engine::{Exchange, Label, Lane, Receive, SliceSink, Transmit, ValueSink, Wait, Wanted};
-use crate::{Comm, Error, ErrorKind, Result};
+use crate::engine::{BufferSink, Exchange, Label, Lane, Receive, SliceSink, Transmit, ValueSink, Wait, Wanted};
+use crate::{Buffer, Comm, Error, ErrorKind, Result};
 use serde::de::DeserializeOwned;
 use std::sync::Arc;
 
@@ -40,7 +43,7 @@ impl Call {
         let (on, signature) = (comm.channel.clone(), kind.signature(root, count));
         let label = Label {
             lane: Lane::Collective,
-            tag: on.history.record(signature, datatype.id),
+            tag: on.membership.history.record(signature, datatype.id),
             datatype,
             signature,
         };
@@ -60,6 +63,16 @@ impl Call {
     #[inline(always)]
     pub fn on_values<T>(comm: &Comm, kind: Kind, root: Option<usize>) -> Self {
         Self::new(comm, kind, Datatype::value::<T>(), root, None)
+    }
+
+    /// The same call, among a part of its ranks.
+    pub fn among(&self, on: &Arc<Channel>) -> Self {
+        Self { on: on.clone(), label: self.label, root: None, finished: true }
+    }
+
+    #[inline(always)]
+    pub fn has_one_other(&self) -> bool {
+        self.on.size() <= 2
     }
 
     /// This rank, and the number of ranks.
@@ -83,6 +96,17 @@ impl Call {
         if holds { Ok(()) } else { Err(self.error(ErrorKind::InvalidArgument, &flaw())) }
     }
 
+    #[inline(always)]
+    pub fn same_length<T>(&self, into: &[T], own: &[T]) -> Result<()> {
+        self.require(into.len() == own.len(), || format!("has {} items, and room for {}", own.len(), into.len()))
+    }
+
+    /// Copies what this rank has for itself.
+    #[inline(always)]
+    pub fn keep_own<T: Pod>(&self, into: &mut [T], own: &[T]) -> Result<()> {
+        self.same_length(into, own).map(|()| crate::raw::copy(bytes_of_mut(into), bytes_of(own)))
+    }
+
     #[cold]
     pub fn error(&self, kind: ErrorKind, flaw: &str) -> Error {
         let me = self.on.engine.bootstrap.seat().rank();
@@ -90,8 +114,19 @@ impl Call {
     }
 
     #[inline(always)]
-    pub fn send(&self, to: usize, bytes: &[u8]) -> impl Future<Output = Result<()>> + Send {
+    pub fn send(&self, to: usize, bytes: &[u8]) -> impl Future<Output = Result<()>> + Send + Unpin {
         Wait::new(&*self.on, Transmit::new(to, self.label, bytes))
+    }
+
+    #[inline(always)]
+    pub fn send_parcel(&self, to: usize, parcel: Parcel<'_>) -> impl Future<Output = Result<()>> + Send + Unpin {
+        Wait::new(&*self.on, Transmit::new(to, self.label, parcel))
+    }
+
+    /// Receives exactly `len` items: in their sender's block, if they come in one.
+    pub async fn receive_buffer<T: Pod + Send>(&self, from: usize, len: usize) -> Result<Buffer<T>> {
+        let receive = Receive::new(Wanted::labelled(Some(from), self.label), BufferSink::exactly(len));
+        Wait::new(&*self.on, receive).then(|_, receive| receive.output().0).await
     }
 
     /// Receives exactly `into`.
@@ -147,8 +182,8 @@ impl Call {
     #[inline(always)]
     pub fn finish<T>(&mut self, result: Result<T>) -> Result<T> {
         self.finished = true;
-        let audited = if result.is_ok() {
-            self.on.engine.with(|state| state.audit(&self.on, self.label.datatype))
+        let audited = if result.is_ok() && self.on.engine.may_hold_collective_messages() {
+            self.on.engine.with(|state| state.audit(&self.on.membership, self.label.datatype))
         } else {
             Ok(())
         };
@@ -157,7 +192,7 @@ impl Call {
 
     #[cold]
     fn poison(&self, error: &Error) {
-        self.on.engine.with(|state| state.poison(&self.on, self.label.tag, error));
+        self.on.engine.with(|state| state.poison(&self.on.membership, self.label.tag, error));
     }
 }
 

@@ -1,11 +1,14 @@
 //! Collectives: operations that every rank of a communicator calls, in the same order.
 //!
-//! `values`, `slices`, `reductions` and `splitting` hold the users' calls. Each makes a [`Call`],
-//! asks `selection` for an algorithm, and runs it from `algorithms`.
+//! `values`, `slices`, `reductions` and `splitting` hold the users' calls. Each makes a [`Call`], for
+//! which `dispatch` asks `selection` for an algorithm and runs it from `algorithms`.
 
 mod algorithms;
 mod call;
+mod counts;
+mod dispatch;
 mod history;
+mod parcel;
 mod reductions;
 mod selection;
 mod signature;
@@ -18,4 +21,6 @@ pub use selection::Algorithm;
 pub(crate) use signature::mismatch;
 
 use call::{Call, run};
+use counts::Counts;
+use parcel::Parcel;
 use signature::Kind;

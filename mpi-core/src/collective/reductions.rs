@@ -1,83 +1,14 @@
 //! Collectives that combine values or items with an operator.
 
-use super::algorithms::operand::{Items, Operand, Value};
-use super::algorithms::{broadcast, direct, doubling, scan, shares, tree};
+use super::algorithms::operand::{Items, Value};
+use super::algorithms::{scan, shares::Slots};
+use super::dispatch::{reduce, reduce_items};
 use super::selection::Job;
-use super::slices::Counts;
-use super::{Algorithm, Call, Kind, run};
-use crate::buffer::{bytes_of, bytes_of_mut};
-use crate::codec::Encoding;
+use super::{Call, Counts, Kind, run};
 use crate::{Comm, Result};
 use bytemuck::Pod;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-
-/// Leaves the result in the operand of `root`, or of all ranks. `algorithm` is one for small data.
-#[inline]
-async fn reduce(
-    call: &Call,
-    root: Option<usize>,
-    operand: &mut impl Operand,
-    algorithm: Algorithm,
-) -> Result<()> {
-    if root.is_none() && algorithm != Algorithm::Star {
-        doubling::all_reduce(call, operand).await
-    } else {
-        Box::pin(reduce_through_rank_0(call, root, operand, algorithm)).await
-    }
-}
-
-async fn reduce_through_rank_0(
-    call: &Call,
-    root: Option<usize>,
-    operand: &mut impl Operand,
-    algorithm: Algorithm,
-) -> Result<()> {
-    tree::reduce(call, operand, algorithm).await?;
-    match (call.place().0, root) {
-        (0, None) => {
-            broadcast::of_any_length(call, 0, Encoding::from_slice(operand.bytes()?)).await.map(drop)
-        }
-        (_, None) => operand.replace(call, &broadcast::of_any_length(call, 0, Encoding::new()).await?),
-        (0, Some(root @ 1..)) => call.send(root, operand.bytes()?).await,
-        (rank @ 1.., Some(root)) if rank == root => operand.replace(call, &call.receive_any(0).await?),
-        _ => Ok(()),
-    }
-}
-
-/// Reduces `items`, or with `None` what `into` holds.
-#[inline]
-async fn reduce_items<T, F>(
-    call: &Call,
-    root: Option<usize>,
-    items: Option<&[T]>,
-    into: &mut [T],
-    operator: F,
-) -> Result<()>
-where
-    T: Pod + Send + Sync,
-    F: Fn(T, T) -> T + Send + Sync,
-{
-    let algorithm = call.select(Job::Reduce, size_of_val(into));
-    if algorithm == Algorithm::Shared {
-        items.map_or(Ok(()), |items| same_length(call, items, into))?;
-        return Box::pin(shares::reduce(call, root, items, into, &operator)).await;
-    }
-    items.map_or(Ok(()), |items| start_from(call, items, into))?;
-    reduce(call, root, &mut Items(into, operator), algorithm).await
-}
-
-#[inline(always)]
-fn same_length<T>(call: &Call, items: &[T], into: &[T]) -> Result<()> {
-    call.require(items.len() == into.len(), || {
-        format!("has {} items, and room for {} results", items.len(), into.len())
-    })
-}
-
-#[inline(always)]
-fn start_from<T: Pod>(call: &Call, items: &[T], into: &mut [T]) -> Result<()> {
-    same_length(call, items, into).map(|()| crate::raw::copy(bytes_of_mut(into), bytes_of(items)))
-}
 
 /// # Reductions
 ///
@@ -214,10 +145,9 @@ impl Comm {
         F: Fn(T, T) -> T + Send + Sync,
     {
         run!(call = Call::on_slices::<T>(self, Kind::ReduceScatter, None, Some(items.len())) => {
-            Counts::Listed(counts).check(call, items.len())?;
-            let pieces = direct::split(items, counts.iter().copied());
-            start_from(call, pieces[call.place().0], into)?;
-            shares::reduce_scatter(call, |to| pieces[to], into, &mut Vec::new(), &operator).await
+            let ((own, pieces), mut slots) = (Counts::Listed(counts).check(call, items.len())?.pieces(call, items), Slots::new(call));
+            call.same_length(into, own)?;
+            slots.fill(call, pieces, own.len()).await.map(|()| slots.evaluate(call, Some(own), into, None, &operator))
         })
     }
 
@@ -233,7 +163,7 @@ impl Comm {
         F: Fn(T, T) -> T + Send + Sync,
     {
         run!(call = Call::on_slices::<T>(self, Kind::Scan, None, Some(items.len())) => {
-            start_from(call, items, into)?;
+            call.keep_own(into, items)?;
             scan::scan(call, &mut Items(into, operator), true).await.map(drop)
         })
     }
@@ -252,7 +182,7 @@ impl Comm {
         run!(call = Call::on_slices::<T>(self, Kind::ExclusiveScan, None, Some(items.len())) => {
             let mut prefix = items.to_vec();
             let has_prefix = scan::scan(call, &mut Items(&mut prefix, operator), false).await?;
-            if has_prefix { start_from(call, &prefix, into) } else { Ok(()) }
+            if has_prefix { call.keep_own(into, &prefix) } else { Ok(()) }
         })
     }
 }

@@ -8,10 +8,14 @@ use super::Call;
 pub enum Algorithm {
     /// About log2 n rounds, by a tree or by doubling.
     Logarithmic,
-    /// Through one rank: two rounds, which is what counts when ranks share cores.
+    /// Through one rank: two rounds, and few links.
     Star,
+    /// All tell all: one round, which is what counts when a few ranks share cores.
+    Direct,
     /// Each rank takes a share of the data, and talks to every other.
     Shared,
+    /// One rank of each host speaks for it, so that data crosses the network once for each host.
+    ByHost,
 }
 
 #[derive(Clone, Copy)]
@@ -22,20 +26,47 @@ pub(super) enum Job {
     Reduce,
 }
 
+const KIB: usize = 1 << 10;
+/// Each rank that is told costs about a tenth of a switch between processes.
+const MOST_FOR_DIRECT: usize = 12;
+/// One rank that talks to more would be slower than the rounds it saves. It also bounds the number of
+/// other ranks' heaps that a rank maps.
+const MOST_FOR_STAR: usize = 64;
+/// Below this a copy through a link is faster than a shared block.
+const SMALLEST_BLOCK: usize = 8 * KIB;
+
 impl Call {
     /// `bytes` is what each rank brings, or 0 where the ranks may differ in that.
     #[inline(always)]
     pub(super) fn select(&self, job: Job, bytes: usize) -> Algorithm {
-        use Algorithm::{Logarithmic, Shared, Star};
-        const KIB: usize = 1 << 10;
-        let (size, crowded) = (self.place().1, self.on.engine.crowded);
-        // One rank that talks to very many would be slower than the rounds it saves.
-        let small = if crowded && (3..=64).contains(&size) { Star } else { Logarithmic };
-        self.on.forced.unwrap_or(match job {
-            Job::Broadcast if !crowded && size > 4 && bytes >= 128 * KIB * size => Shared,
-            Job::AllGather if size <= 4 || bytes >= 4 * KIB => Shared,
-            Job::Reduce if bytes >= 4 * KIB * size => Shared,
-            _ => small,
-        })
+        use Algorithm::{ByHost, Direct, Logarithmic, Shared, Star};
+        let (size, layout) = (self.place().1, &self.on.layout);
+        match self.on.forced {
+            Some(ByHost) if layout.hosts.is_none() => {}
+            Some(forced) => return forced,
+            None => {}
+        }
+        let is_large_reduction = matches!(job, Job::Reduce) && bytes >= 4 * KIB * size;
+        if let Some(hosts) = &layout.hosts {
+            // By shares each rank sends the data twice. By host each leader sends it once in each round
+            // for each run of ranks that it speaks for.
+            let load = (hosts.borders + 1) * (hosts.ranks.len().ilog2() as usize + 1);
+            return if is_large_reduction && load > size { Shared } else { ByHost };
+        }
+        match job {
+            _ if is_large_reduction => Shared,
+            Job::Broadcast if size > 2 && self.has_blocks_for(bytes) => Star,
+            Job::Broadcast if !layout.crowded && size > 4 && bytes >= 128 * KIB * size => Shared,
+            Job::AllGather if size <= 4 || bytes >= 4 * KIB => Direct,
+            _ if !layout.crowded || !(3..=MOST_FOR_STAR).contains(&size) => Logarithmic,
+            _ if size <= MOST_FOR_DIRECT && bytes <= 2 * KIB => Direct,
+            _ => Star,
+        }
+    }
+
+    /// Whether to put a piece of this length in a shared block.
+    #[inline(always)]
+    pub(super) fn has_blocks_for(&self, bytes: usize) -> bool {
+        bytes >= SMALLEST_BLOCK && self.on.layout.shares_memory && self.place().1 <= MOST_FOR_STAR
     }
 }

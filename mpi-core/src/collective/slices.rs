@@ -1,151 +1,38 @@
 //! Collectives that move plain data.
 
-use super::algorithms::{broadcast, direct};
-use super::selection::Job;
+use super::algorithms::direct;
+use super::dispatch::{all_gather, all_gather_uneven, broadcast};
 use super::values::at_root;
-use super::{Algorithm, Call, Kind, run};
+use super::{Call, Counts, Kind, run};
 use crate::buffer::{bytes_of, bytes_of_mut, zeroed_vec};
-use crate::raw::copy;
 use crate::{Comm, Result};
 use bytemuck::Pod;
+use std::iter::empty;
 
-/// How many items each rank has.
-#[derive(Clone, Copy)]
-pub(super) enum Counts<'a> {
-    Each(usize),
-    Listed(&'a [usize]),
-}
-
-impl Counts<'_> {
-    #[inline(always)]
-    pub fn of(self, rank: usize) -> usize {
-        match self {
-            Self::Each(count) => count,
-            Self::Listed(counts) => counts[rank],
-        }
-    }
-
-    /// Fails unless they cover exactly `len` items.
-    #[inline(always)]
-    pub fn check(self, call: &Call, len: usize) -> Result<()> {
-        let size = call.place().1;
-        let total = match self {
-            Self::Each(count) => count.checked_mul(size),
-            Self::Listed(counts) => counts
-                .iter()
-                .try_fold(0usize, |sum, &count| sum.checked_add(count))
-                .filter(|_| counts.len() == size),
-        };
-        call.require(total == Some(len), || match self {
-            Self::Each(count) => format!("has a slice of {len} items, for {size} ranks of {count} each"),
-            Self::Listed(counts) => {
-                format!("has a slice of {len} items, for {size} ranks with the counts {counts:?}")
-            }
-        })
-    }
-
-    #[inline(always)]
-    fn pieces<'a, T: Pod>(self, call: &Call, items: &'a [T]) -> Result<direct::PerRank<&'a [u8]>> {
-        self.check(call, items.len())?;
-        Ok(direct::split(bytes_of(items), (0..call.place().1).map(|rank| self.of(rank) * size_of::<T>())))
-    }
-
-    #[inline(always)]
-    fn places<'a, T: Pod>(self, call: &Call, items: &'a mut [T]) -> Result<direct::PerRank<&'a mut [u8]>> {
-        self.check(call, items.len())?;
-        Ok(direct::split_mut(
-            bytes_of_mut(items),
-            (0..call.place().1).map(|rank| self.of(rank) * size_of::<T>()),
-        ))
-    }
-}
-
-#[inline(always)]
-fn keep_own(call: &Call, into: &mut [u8], own: &[u8]) -> Result<()> {
-    call.require(into.len() == own.len(), || {
-        format!("has {} bytes for itself, and room for {}", own.len(), into.len())
-    })?;
-    copy(into, own);
-    Ok(())
-}
-
-async fn gather<T: Pod + Send + Sync>(
-    call: &Call,
-    root: usize,
-    items: &[T],
-    into: &mut [T],
-    counts: Counts<'_>,
-) -> Result<()> {
+async fn gather<T: Pod + Send + Sync>(call: &Call, root: usize, items: &[T], into: &mut [T], counts: Counts<'_>) -> Result<()> {
     if call.place().0 != root {
         return call.send(root, bytes_of(items)).await;
     }
-    let mut places = counts.places(call, into)?;
-    keep_own(call, places[root], bytes_of(items))?;
-    direct::exchange(call, |_| None, places.into_iter().enumerate()).await
+    let (mine, places) = counts.check(call, into.len())?.places(call, into);
+    call.keep_own(mine, items)?;
+    direct::exchange(call, empty(), places).await
 }
 
-async fn scatter<T: Pod + Send + Sync>(
-    call: &Call,
-    root: usize,
-    items: &[T],
-    counts: Counts<'_>,
-    into: &mut [T],
-) -> Result<()> {
+async fn scatter<T: Pod + Send + Sync>(call: &Call, root: usize, items: &[T], counts: Counts<'_>, into: &mut [T]) -> Result<()> {
     if call.place().0 != root {
         return call.receive(root, bytes_of_mut(into)).await;
     }
-    let pieces = counts.pieces(call, items)?;
-    direct::exchange(call, |to| Some(pieces[to]), []).await?;
-    keep_own(call, bytes_of_mut(into), pieces[root])
-}
-
-/// With no `items`, this rank's are in their place already.
-#[inline]
-pub(super) async fn all_gather<T: Pod + Send + Sync>(
-    call: &Call,
-    items: Option<&[T]>,
-    into: &mut [T],
-    counts: Counts<'_>,
-) -> Result<()> {
-    let (rank, size) = call.place();
-    let is_direct = call.select(Job::AllGather, size_of_val(into) / size) == Algorithm::Shared;
-    let mut places = counts.places(call, into)?;
-    let mine = std::mem::take(&mut places[rank]);
-    items.map_or(Ok(()), |items| keep_own(call, mine, bytes_of(items)))?;
-    let listens = is_direct || rank == 0;
-    direct::exchange(
-        call,
-        |to| (is_direct || to == 0).then_some(&*mine),
-        places.into_iter().enumerate().take(if listens { size } else { 0 }),
-    )
-    .await?;
-    if is_direct { Ok(()) } else { Box::pin(broadcast::sized(call, 0, bytes_of_mut(into))).await }
-}
-
-pub(super) async fn all_gather_uneven<T: Pod + Send + Sync>(
-    call: &Call,
-    items: &[T],
-) -> Result<(Vec<T>, Vec<usize>)> {
-    let mut counts = vec![0; call.place().1];
-    all_gather(call, Some(&[items.len()]), &mut counts, Counts::Each(1)).await?;
-    let mut all = zeroed_vec(counts.iter().sum())?;
-    all_gather(call, Some(items), &mut all, Counts::Listed(&counts)).await?;
-    Ok((all, counts))
+    let (mine, pieces) = counts.check(call, items.len())?.pieces(call, items);
+    direct::exchange(call, pieces, empty()).await?;
+    call.keep_own(into, mine)
 }
 
 #[inline]
-async fn all_to_all<T: Pod + Send + Sync>(
-    call: &Call,
-    items: &[T],
-    sent: Counts<'_>,
-    into: &mut [T],
-    received: Counts<'_>,
-) -> Result<()> {
-    let (rank, pieces, mut places) =
-        (call.place().0, sent.pieces(call, items)?, received.places(call, into)?);
-    let mine = std::mem::take(&mut places[rank]);
-    direct::exchange(call, |to| Some(pieces[to]), places.into_iter().enumerate()).await?;
-    keep_own(call, mine, pieces[rank])
+async fn all_to_all<T: Pod + Send + Sync>(call: &Call, items: &[T], sent: Counts<'_>, into: &mut [T], received: Counts<'_>) -> Result<()> {
+    let (own, pieces) = sent.check(call, items.len())?.pieces(call, items);
+    let (mine, places) = received.check(call, into.len())?.places(call, into);
+    direct::exchange(call, pieces, places).await?;
+    call.keep_own(mine, own)
 }
 
 /// # Collectives on slices
@@ -162,7 +49,7 @@ impl Comm {
         items: &'a mut [T],
     ) -> impl Future<Output = Result<()>> + Send + use<'a, T> {
         run!(call = Call::on_slices::<T>(self, Kind::Broadcast, Some(root), Some(items.len())) => {
-            broadcast::sized(call, root, bytes_of_mut(items)).await
+            broadcast(call, root, bytes_of_mut(items)).await
         })
     }
 

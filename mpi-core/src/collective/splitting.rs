@@ -1,8 +1,7 @@
 //! Collectives that make communicators.
 
-use super::algorithms::barrier;
-use super::slices::{Counts, all_gather};
-use super::{Algorithm, Call, Kind, run};
+use super::dispatch::{all_gather, barrier};
+use super::{Algorithm, Call, Counts, Kind, run};
 use crate::comm::{Channel, Group};
 use crate::{Comm, ErrorKind, Result};
 use futures::TryFutureExt;
@@ -29,7 +28,7 @@ impl Comm {
         algorithm: Option<Algorithm>,
     ) -> impl Future<Output = Result<Comm>> + Send + use<> {
         run!(call = Call::plain(self, Kind::Duplicate) => {
-            barrier::barrier(call).await.map(|()| derive(call, 0, call.on.group.clone(), algorithm))
+            barrier(call).await.map(|()| derive(call, 0, call.on.group.clone(), algorithm))
         })
     }
 
@@ -59,6 +58,12 @@ impl Comm {
             members.sort_by_key(|([.., key], _)| *key);
             Ok(joins.then(|| derive(call, mine[1], Group::of(members.into_iter().map(|(_, member)| member)), call.on.forced)))
         })
+    }
+
+    /// Puts the ranks of each host in a communicator of their own, in their order here.
+    pub fn split_by_host(&self) -> impl Future<Output = Result<Comm>> + Send + use<> {
+        let engine = &self.channel.engine;
+        self.split(engine.place_of(engine.bootstrap.seat().rank() as u32).host as i64, 0)
     }
 
     /// Makes a communicator of `group`, which is a part of this one. Ranks outside it get `None`.

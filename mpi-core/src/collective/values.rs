@@ -1,6 +1,7 @@
 //! The barrier, and collectives that move serde values.
 
-use super::algorithms::{barrier, broadcast, direct, doubling, operand::Items};
+use super::algorithms::direct;
+use super::dispatch;
 use super::selection::Job;
 use super::{Algorithm, Call, Kind, run};
 use crate::codec::{Encoding, encode};
@@ -22,7 +23,7 @@ impl Comm {
     /// Finishes once every rank has entered it.
     #[inline]
     pub fn barrier(&self) -> impl Future<Output = Result<()>> + Send + use<> {
-        run!(call = Call::plain(self, Kind::Barrier) => barrier::barrier(call).await)
+        run!(call = Call::plain(self, Kind::Barrier) => dispatch::barrier(call).await)
     }
 
     /// Gives every rank the root's value. The others pass `None`.
@@ -37,7 +38,7 @@ impl Comm {
         run!(call = Call::on_values::<T>(self, Kind::Broadcast, Some(root)) => {
             let value = at_root(call, root, value)?;
             let bytes = value.as_ref().map_or(Ok(Encoding::new()), encode)?;
-            let bytes = broadcast::of_any_length(call, root, bytes).await?;
+            let bytes = dispatch::broadcast_any(call, root, bytes).await?;
             value.map_or_else(|| call.decode(&bytes), Ok)
         })
     }
@@ -84,13 +85,14 @@ impl Comm {
     {
         run!(call = Call::on_values::<T>(self, Kind::AllGather, None) => {
             let (mine, rank) = (encode(&value)?, call.place().0);
-            if call.select(Job::AllGather, 0) == Algorithm::Shared {
+            if matches!(call.select(Job::AllGather, 0), Algorithm::Direct | Algorithm::Shared) {
                 let others = direct::exchange_any(call, |_| Some(&mine), true).await?;
                 return decode_each(call, value, others.iter().map(|bytes| &bytes[..]));
             }
-            let (all, lengths) = super::slices::all_gather_uneven::<u8>(call, &mine).await?;
-            let pieces = direct::split(&all, lengths.into_iter());
-            decode_each(call, value, pieces.into_iter().enumerate().filter(|&(from, _)| from != rank).map(|(_, bytes)| bytes))
+            let (all, lengths) = dispatch::all_gather_uneven::<u8>(call, &mine).await?;
+            let mut rest = &all[..];
+            let pieces = lengths.into_iter().filter_map(|len| rest.split_off(..len));
+            decode_each(call, value, pieces.enumerate().filter(|&(from, _)| from != rank).map(|(_, bytes)| bytes))
         })
     }
 
@@ -123,7 +125,7 @@ impl Comm {
                 counts[to] += 1;
                 letters.push((to, encode(&value)?));
             }
-            doubling::all_reduce(call, &mut Items(&mut counts, op::sum)).await?;
+            dispatch::reduce_items(call, None, None, &mut counts, op::sum).await?;
             let sends: Vec<_> = letters.iter().map(|(to, bytes)| call.send(*to, bytes)).collect();
             let receives = async {
                 let mut received = Vec::new();

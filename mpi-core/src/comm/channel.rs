@@ -1,28 +1,53 @@
 //! A communicator as the engine sees it: an id, and which peer each rank is.
 
-use super::Group;
+use super::{Group, Layout};
 use crate::collective::{Algorithm, History};
 use crate::engine::{Engine, PeerId};
 use crate::{Error, ErrorKind, Result};
 use std::sync::Arc;
 
+/// What all views of one communicator have in common.
+pub(crate) struct Membership {
+    engine: Arc<Engine>,
+    /// The id that keeps this communicator's messages apart from all others.
+    pub context: u64,
+    pub members: Group,
+    pub history: History,
+}
+
+impl Drop for Membership {
+    fn drop(&mut self) {
+        self.engine.with(|state| state.unregister(self.context));
+    }
+}
+
+/// A view of a communicator, in which ranks count all its members or a part of them.
 pub(crate) struct Channel {
     pub engine: Arc<Engine>,
-    /// The id that keeps this communicator's messages apart from all others.
     pub context: u64,
     rank: usize,
     pub group: Group,
-    pub history: History,
+    pub layout: Layout,
     /// Overrides the selection table. It is the same on all ranks.
     pub forced: Option<Algorithm>,
+    pub membership: Arc<Membership>,
 }
 
 impl Channel {
     pub fn new(engine: Arc<Engine>, context: u64, group: Group, forced: Option<Algorithm>) -> Arc<Self> {
+        let membership =
+            Arc::new(Membership { engine, context, members: group.clone(), history: History::default() });
+        membership.engine.with(|state| state.register(&membership));
+        Self::view(&membership, group, forced)
+    }
+
+    /// This rank has to be in `group`.
+    pub fn view(membership: &Arc<Membership>, group: Group, forced: Option<Algorithm>) -> Arc<Self> {
+        let engine = membership.engine.clone();
         let rank = group.rank_of(engine.bootstrap.seat().rank()).expect("a rank is in its own communicator");
-        let channel = Arc::new(Self { engine, context, rank, group, history: History::default(), forced });
-        channel.engine.with(|state| state.register(&channel));
-        channel
+        let layout = Layout::of(&engine, membership, &group, rank);
+        let (context, membership) = (membership.context, membership.clone());
+        Arc::new(Self { engine, context, rank, group, layout, forced, membership })
     }
 
     #[inline(always)]
@@ -57,11 +82,5 @@ impl Channel {
     /// All members, starting after this rank, so that ranks do not all turn to the same one first.
     pub fn peers_from_next(&self) -> impl Iterator<Item = PeerId> {
         (self.rank + 1..self.size()).chain(0..=self.rank).filter_map(|rank| self.find_peer(rank))
-    }
-}
-
-impl Drop for Channel {
-    fn drop(&mut self) {
-        self.engine.with(|state| state.unregister(self.context));
     }
 }

@@ -33,6 +33,11 @@ impl Group {
         Self { size: ranks.len(), table: Some(Arc::new(Table { world_ranks, ranks })) }
     }
 
+    /// The members at those of `ranks` that it has.
+    pub(crate) fn pick(&self, ranks: impl Iterator<Item = usize>) -> Self {
+        Self::of(ranks.filter_map(|rank| self.world_rank(rank)))
+    }
+
     /// The number of members.
     #[inline(always)]
     pub fn size(&self) -> usize {
@@ -63,7 +68,7 @@ impl Group {
 
     /// The members at `ranks`, in that order.
     pub fn include(&self, ranks: &[usize]) -> Result<Self> {
-        let chosen = Self::of(ranks.iter().filter_map(|&rank| self.world_rank(rank)));
+        let chosen = self.pick(ranks.iter().copied());
         let repeats =
             chosen.table.as_ref().is_some_and(|table| table.ranks.windows(2).any(|two| two[0].0 == two[1].0));
         if repeats || chosen.size < ranks.len() {

@@ -5,10 +5,12 @@ mod channel;
 mod endpoint;
 pub mod futures;
 mod group;
+mod layout;
 mod strided;
 
 pub use cartesian::CartComm;
-pub(crate) use channel::Channel;
+pub(crate) use channel::{Channel, Membership};
+pub(crate) use layout::{Hosts, Layout};
 pub use endpoint::Endpoint;
 pub use group::Group;
 pub use strided::Strided;

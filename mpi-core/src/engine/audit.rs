@@ -9,17 +9,18 @@ use super::matching::Pattern;
 use super::{PeerId, State};
 use crate::Result;
 use crate::collective::mismatch;
-use crate::comm::Channel;
+use crate::comm::{Channel, Membership};
 use crate::datatype::Datatype;
 use crate::transport::Header;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 /// How long a collective waits for a rank before each claim.
 const CLAIM_EVERY: Duration = Duration::from_millis(250);
 
 impl State {
-    pub(crate) fn register(&mut self, channel: &Arc<Channel>) {
+    pub(crate) fn register(&mut self, channel: &Arc<Membership>) {
         self.channels.insert(channel.context, Arc::downgrade(channel));
     }
 
@@ -31,8 +32,9 @@ impl State {
     /// Fails if the communicator's oldest unreceived message belongs to a call unlike this rank's.
     /// `latest` is the type of the caller's own call, whose name may be known nowhere else.
     #[inline(always)]
-    pub(crate) fn audit(&mut self, on: &Channel, latest: Datatype) -> Result<()> {
+    pub(crate) fn audit(&mut self, on: &Membership, latest: Datatype) -> Result<()> {
         if self.mailbox.lane(Lane::Collective).unexpected.is_empty() {
+            self.bell.collective_messages.store(false, Relaxed);
             Ok(())
         } else {
             self.audit_oldest(on, latest)
@@ -40,7 +42,7 @@ impl State {
     }
 
     #[inline(never)]
-    fn audit_oldest(&mut self, on: &Channel, latest: Datatype) -> Result<()> {
+    fn audit_oldest(&mut self, on: &Membership, latest: Datatype) -> Result<()> {
         let queue = &mut self.mailbox.lane(Lane::Collective).unexpected;
         let Some(message) = queue.find(&Pattern::new(on.context, None, None)).map(|slot| *queue.get(slot))
         else {
@@ -53,7 +55,7 @@ impl State {
     pub(super) fn audit_all(&mut self) -> Result<()> {
         let channels: Vec<_> = self.channels.values().filter_map(|channel| channel.upgrade()).collect();
         // A poisoned communicator has reported its failure already.
-        let audit = |on: &Arc<Channel>| {
+        let audit = |on: &Arc<Membership>| {
             if self.poisons.contains_key(&on.context) {
                 Ok(())
             } else {
@@ -67,7 +69,7 @@ impl State {
 
     fn compare(
         &mut self,
-        on: &Channel,
+        on: &Membership,
         sequence: u32,
         peer: PeerId,
         theirs: (u64, u32),

@@ -51,6 +51,8 @@ pub(super) struct Bell {
     pub holding: AtomicBool,
     /// The background thread has set its timer to the fast pace. A busy core may delay that.
     pub ticks_fast: AtomicBool,
+    /// Set when a collective's message is queued, and cleared by an audit that finds none.
+    pub collective_messages: AtomicBool,
     errands: Mutex<Errands>,
     waker: AtomicWaker,
     pub requests: Ready,

@@ -6,7 +6,7 @@ use super::matching::{Envelope, Pattern};
 use super::message::{Arrival, ArrivalId, Body};
 use super::peer::Phase;
 use super::{PeerId, State};
-use crate::comm::Channel;
+use crate::comm::{Channel, Membership};
 use crate::transport::WHOLE_PAYLOAD;
 use crate::{Error, ErrorKind, Result};
 use hashbrown::HashMap;
@@ -145,7 +145,7 @@ impl State {
 
     /// Fails the communicator's collectives from `sequence` on, here and on every other rank.
     #[cold]
-    pub(crate) fn poison(&mut self, on: &Channel, sequence: u32, error: &Error) {
+    pub(crate) fn poison(&mut self, on: &Membership, sequence: u32, error: &Error) {
         if self.closed || self.check_poison(on.context, sequence).is_err() {
             return self.purge(on.context);
         }
@@ -154,7 +154,7 @@ impl State {
         let reason = rmp_serde::to_vec(&(error.kind(), error.rank(), text)).expect("plain data encodes");
         self.note_poison(on.context, sequence, &reason);
         let me = self.me;
-        for peer in on.peers_from_next().filter(|&peer| peer != me) {
+        for peer in on.members.world_ranks().map(|peer| peer as PeerId).filter(|&peer| peer != me) {
             self.meet(peer);
             self.send_control(peer, frame::poison(on.context, sequence), &reason);
         }

@@ -213,6 +213,7 @@ impl State {
     fn admit(&mut self, lane: Lane, message: Message) -> Option<WaiterId> {
         let owner = self.mailbox.admit(lane, message, &mut self.waiters);
         if lane == Lane::Collective && owner.is_none() {
+            self.bell.collective_messages.store(true, std::sync::atomic::Ordering::Relaxed);
             self.purge(message.envelope.context);
         }
         owner

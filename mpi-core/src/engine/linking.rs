@@ -7,7 +7,6 @@ use super::frame::Kind;
 use super::{Engine, PeerId, State};
 use crate::transport::{Greeting, Haste, Link, ProcessId, Sent, Transport};
 use crate::{Error, ErrorKind};
-use bytes::Bytes;
 use futures::future::BoxFuture;
 use futures::stream::{self, BoxStream, FuturesUnordered, SelectAll, StreamExt};
 use hashbrown::HashMap;
@@ -28,19 +27,12 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 /// How long to wait for word of a rank that does not answer.
 const INQUIRY_TIME: Duration = Duration::from_secs(2);
 
-/// A rank's transports, by name, with its address on each.
-pub(super) type Card = Vec<(String, Vec<u8>)>;
-
-pub(super) struct Directory {
-    pub transports: Vec<Arc<dyn Transport>>,
-    pub cards: Arc<[Bytes]>,
-}
-
+type Transports = Arc<[Arc<dyn Transport>]>;
 type Called = (PeerId, Result<Box<dyn Link>, Error>);
 
 pub(super) struct Linker {
     engine: Arc<Engine>,
-    directory: Arc<Directory>,
+    transports: Transports,
     doors: SelectAll<BoxStream<'static, Greeting>>,
     greetings: FuturesUnordered<Greeting>,
     calls: FuturesUnordered<BoxFuture<'static, Called>>,
@@ -49,10 +41,10 @@ pub(super) struct Linker {
 }
 
 impl Linker {
-    pub fn new(engine: Arc<Engine>, directory: Directory) -> Self {
-        let doors = stream::select_all(directory.transports.iter().cloned().map(door));
+    pub fn new(engine: Arc<Engine>, transports: Transports) -> Self {
+        let doors = stream::select_all(transports.iter().cloned().map(door));
         let (greetings, calls, calling) = Default::default();
-        Self { engine, directory: Arc::new(directory), doors, greetings, calls, calling }
+        Self { engine, transports, doors, greetings, calls, calling }
     }
 
     /// Starts to call `peers`, and moves all set-up on. Returns whether a link was made or failed.
@@ -60,8 +52,8 @@ impl Linker {
         for &peer in peers {
             if self.engine.with(|state| state.lacks_link(peer)) {
                 self.calling.insert(peer, None);
-                let (engine, directory) = (self.engine.clone(), self.directory.clone());
-                self.calls.push(Box::pin(async move { (peer, reach(&engine, &directory, peer).await) }));
+                let (engine, transports) = (self.engine.clone(), self.transports.clone());
+                self.calls.push(Box::pin(async move { (peer, reach(&engine, &transports, peer).await) }));
             }
         }
         let mut changed = false;
@@ -133,20 +125,20 @@ fn door(transport: Arc<dyn Transport>) -> BoxStream<'static, Greeting> {
 }
 
 /// Calls `peer` on the first transport that reaches it.
-async fn reach(engine: &Engine, directory: &Directory, peer: PeerId) -> Result<Box<dyn Link>, Error> {
+async fn reach(engine: &Engine, transports: &Transports, peer: PeerId) -> Result<Box<dyn Link>, Error> {
     let rank = peer as usize;
     let unreachable = |why: String| {
         Error::about(rank, ErrorKind::PeerFailed, format!("rank {rank} cannot be reached{why}"))
     };
-    let card: Card =
-        rmp_serde::from_slice(&directory.cards[rank]).map_err(|cause| unreachable(format!(": {cause}")))?;
-    let route = directory.transports.iter().find_map(|transport| {
+    let card =
+        super::card::addresses(&engine.cards[rank]).map_err(|cause| unreachable(format!(": {cause}")))?;
+    let route = transports.iter().find_map(|transport| {
         let (_, address) =
             card.iter().find(|(name, address)| name == transport.name() && transport.reaches(address))?;
         Some((transport, address))
     });
     let Some((transport, address)) = route else {
-        let ours: Vec<_> = directory.transports.iter().map(|transport| transport.name()).collect();
+        let ours: Vec<_> = transports.iter().map(|transport| transport.name()).collect();
         let theirs: Vec<_> = card.iter().map(|(name, _)| name).collect();
         return Err(unreachable(format!(": it listens on {theirs:?}, and this rank has {ours:?}")));
     };

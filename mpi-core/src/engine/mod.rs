@@ -7,6 +7,7 @@
 mod audit;
 mod background;
 mod bell;
+mod card;
 mod credit;
 mod deferral;
 mod exchange;
@@ -37,12 +38,14 @@ mod wait;
 mod waiters;
 
 pub use background::Ticker;
+pub(crate) use card::Place;
+pub(crate) use outbound::Owned;
 pub(crate) use exchange::Exchange;
 pub(crate) use frame::{Label, Lane};
 pub use node::Node;
 pub(crate) use probe::Probe;
 pub(crate) use receive::{Receipt, Receive, Wanted};
-pub(crate) use send::{Encoded, Transmit};
+pub(crate) use send::{Encoded, Payload, Transmit};
 pub(crate) use sink::{BufferSink, Sink, SliceSink, ValueSink, VecSink};
 pub(crate) use state::State;
 pub(crate) use tasks::{Task, driven};
@@ -54,6 +57,7 @@ use crate::raw::Lock;
 use crate::sync::Hint;
 use crate::transport::Heap;
 use bell::Bell;
+use bytes::Bytes;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::Waker;
@@ -67,15 +71,28 @@ pub(crate) struct Engine {
     /// Counts operations as they are made, polled or not. Racing threads may lose counts.
     made: Hint,
     pub crowded: bool,
+    /// By world rank.
+    cards: Arc<[Bytes]>,
     pub heap: Option<Arc<dyn Heap>>,
     pub bootstrap: Arc<dyn Bootstrap>,
 }
 
 impl Engine {
-    fn new(bootstrap: Arc<dyn Bootstrap>, heap: Option<Arc<dyn Heap>>, limits: credit::Limits) -> Self {
+    fn new(bootstrap: Arc<dyn Bootstrap>, cards: Arc<[Bytes]>, heap: Option<Arc<dyn Heap>>, limits: credit::Limits) -> Self {
         let bell = Arc::new(Bell::default());
         let state = Lock::new(State::new(bootstrap.clone(), bell.clone(), limits));
-        Self { state, bell, made: Hint::new(0), crowded: bootstrap.seat().crowded, heap, bootstrap }
+        Self { state, bell, made: Hint::new(0), crowded: bootstrap.seat().crowded, cards, heap, bootstrap }
+    }
+
+    #[inline]
+    pub fn place_of(&self, peer: PeerId) -> Place {
+        Place::on_card(&self.cards[peer as usize])
+    }
+
+    /// False if no message of a collective waits for its receive.
+    #[inline(always)]
+    pub fn may_hold_collective_messages(&self) -> bool {
+        self.bell.collective_messages.load(Relaxed)
     }
 
     /// Runs `work` under the lock, and then wakes whom it asked to: a waker may run any code.

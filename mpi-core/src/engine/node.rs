@@ -3,7 +3,8 @@
 use super::background::{self, Ticker};
 use super::credit::Limits;
 use super::finalize::Finalize;
-use super::linking::{Card, Directory, Linker};
+use super::card::{Addresses, Place};
+use super::linking::Linker;
 use super::{Engine, Wait};
 use crate::transport::Transport;
 use crate::{Bootstrap, Comm, Error, ErrorKind, Result};
@@ -15,22 +16,24 @@ pub struct Node {
 }
 
 impl Node {
-    /// Listens on every transport and joins the job. Earlier transports are preferred.
+    /// Listens on every transport and joins the job. Earlier transports are preferred. Ranks that
+    /// give the same `host` are taken to share one.
     ///
     /// It must run on a tokio runtime of its own thread, as must the future that it returns, until
     /// the node has been dropped.
     pub async fn start<T: Ticker>(
         bootstrap: Arc<dyn Bootstrap>,
         transports: Vec<Box<dyn Transport>>,
+        host: &[u8],
         ticker: T,
     ) -> Result<(Self, impl Future<Output = ()> + Send + use<T>)> {
         let seat = bootstrap.seat();
         let (mut card, mut listening, mut first_failure) =
-            (Card::new(), Vec::<Arc<dyn Transport>>::new(), None);
+            (Addresses::new(), Vec::<Arc<dyn Transport>>::new(), None);
         for mut transport in transports {
             match transport.listen(seat).await {
                 Ok(address) => {
-                    card.push((transport.name().to_owned(), address));
+                    card.push((transport.name().to_owned(), address.into()));
                     listening.push(transport.into());
                 }
                 Err(cause) => {
@@ -43,11 +46,11 @@ impl Node {
         if let Some(failure) = first_failure.filter(|_| listening.is_empty()) {
             return Err(failure);
         }
-        let cards = bootstrap.exchange(rmp_serde::to_vec(&card).expect("plain data encodes").into()).await?;
         let heap = listening.iter().find_map(|transport| transport.heap());
+        let cards = bootstrap.exchange(Place::new(host, seat.crowded, heap.is_some()).card_with(&card)).await?;
         let limits = Limits::for_job_of(seat.size);
-        let engine = Arc::new(Engine::new(bootstrap, heap, limits));
-        let linker = Linker::new(engine.clone(), Directory { transports: listening, cards });
+        let engine = Arc::new(Engine::new(bootstrap, cards, heap, limits));
+        let linker = Linker::new(engine.clone(), listening.into());
         Ok((Self { world: Comm::world(engine.clone()) }, background::run(engine, linker, ticker)))
     }
 

@@ -14,12 +14,16 @@ use crate::comm::Channel;
 use crate::datatype::Datatype;
 use crate::raw::copy;
 use crate::transport::Frame;
+use crate::sync::yield_now;
+use std::time::{Duration, Instant};
 use crate::{Error, ErrorKind, Result, Source, Status, Tag};
 
 /// Looks at a link in a first poll, before anything is posted. They last for about one round trip:
 /// a microsecond in shared memory, and 30 on TCP.
 const SPINS: u32 = if cfg!(test) { 1 } else { 400 };
 const SPINS_IF_SLOW: u32 = if cfg!(test) { 1 } else { 80 };
+/// On a crowded host it yields the core between looks, for as long as several others take to have a turn.
+const YIELDING: Duration = Duration::from_micros(100);
 /// The most that is copied out of the engine's memory in one step, with the lock held.
 const COPY_STEP_BYTES: usize = 256 << 10;
 
@@ -155,11 +159,18 @@ impl<S: Sink> Receive<S> {
         else {
             return false;
         };
-        let mut spins = if peer.slow_to_poll { SPINS_IF_SLOW } else { SPINS };
+        let (mut spins, mut began) = (if peer.slow_to_poll { SPINS_IF_SLOW } else { SPINS }, None);
         let (header, payload) = loop {
             match peer.link.peek() {
                 Ok(Some(Frame { header, payload, missing: 0 })) => break (header, payload),
-                Ok(None) if may_spin && spins > 0 && !spin.is_in_the_way() => spins -= 1,
+                Ok(None) if !may_spin || spin.is_in_the_way() => return false,
+Ok(None) if on.engine.crowded => {
+    if began.get_or_insert_with(Instant::now).elapsed() >= YIELDING {
+        return false;
+    }
+    yield_now();
+}
+Ok(None) if spins > 0 => spins -= 1,
                 _ => return false,
             }
         };

@@ -121,11 +121,18 @@ impl<T: Pod> Sink for VecSink<T> {
     }
 }
 
-pub(crate) struct BufferSink<T>(Buffer<T>);
+/// With the number of bytes that it has to be filled with, if there is one.
+pub(crate) struct BufferSink<T>(Buffer<T>, Option<usize>);
+
+impl<T> BufferSink<T> {
+    pub fn exactly(len: usize) -> Self {
+        Self(Vec::new().into(), Some(len * size_of::<T>()))
+    }
+}
 
 impl<T> Default for BufferSink<T> {
     fn default() -> Self {
-        Self(Vec::new().into())
+        Self(Vec::new().into(), None)
     }
 }
 
@@ -135,7 +142,12 @@ impl<T: Pod> Sink for BufferSink<T> {
 
     #[inline]
     fn capacity(&self) -> usize {
-        VecSink::<T>::default().capacity()
+        self.1.unwrap_or(VecSink::<T>::default().capacity())
+    }
+
+    #[inline]
+    fn least(&self) -> usize {
+        self.1.unwrap_or(0)
     }
 
     #[inline]

@@ -12,7 +12,7 @@ use super::peer::{Peer, Peers, Phase};
 use super::slots::Slots;
 use super::waiters::Waiters;
 use crate::Bootstrap;
-use crate::comm::Channel;
+use crate::comm::Membership;
 use crate::transport::{Link, MemoryLink};
 use hashbrown::HashMap;
 use std::sync::{Arc, Weak};
@@ -51,7 +51,7 @@ pub(crate) struct State {
     pub(super) peers_ended: usize,
     pub(super) poisons: Poisons,
     /// By context.
-    pub(super) channels: HashMap<u64, Weak<Channel>>,
+    pub(super) channels: HashMap<u64, Weak<Membership>>,
     /// When to wake every waiter.
     pub(super) alarm: Option<Instant>,
 

@@ -92,7 +92,7 @@ impl Spin<'_> {
     pub(super) fn on_one_link(&self, state: &State) -> bool {
         let alone =
             state.waiters.len() == usize::from(self.poll == Attempt::AfterBeginning) && !state.output_owed;
-        alone && !self.engine.crowded && self.is_allowed(state)
+        alone && self.is_allowed(state)
     }
 
     #[inline(always)]

@@ -11,13 +11,19 @@ pub trait Heap: Send + Sync + 'static {
     fn allocate(&self, len: usize) -> Option<Box<dyn Block>>;
 }
 
-/// Memory with one holder at a time. Dropping it frees it.
+/// Memory that is freed when its last holder drops it.
 pub trait Block: Any + Send + Sync {
     /// The contents.
     fn bytes(&self) -> &[u8];
 
     /// The contents.
     fn bytes_mut(&mut self) -> &mut [u8];
+
+    /// The same memory for one more holder, if this heap can do that. Nobody may write to it until all
+    /// other holders have dropped theirs.
+    fn share(&self) -> Option<Box<dyn Block>> {
+        None
+    }
 
     /// Lets go without freeing, because a peer now holds the block.
     fn give_away(self: Box<Self>);

@@ -1,29 +1,53 @@
-//! Barrier: by dissemination (Hensgen, Finkel and Manber, 1988) in ceil(log2 n) rounds of one message,
-//! or through rank 0 in two rounds, which needs only n - 1 links.
+//! Barrier: by dissemination (Hensgen, Finkel and Manber, 1988) in ceil(log2 n) rounds of one message;
+//! through rank 0 in two rounds, which needs only n - 1 links; or with all telling all in one.
 
 use super::Call;
 use crate::Result;
 use crate::collective::Algorithm;
-use crate::collective::selection::Job;
 
 #[inline]
-pub async fn barrier(call: &Call) -> Result<()> {
+pub async fn barrier(call: &Call, algorithm: Algorithm) -> Result<()> {
     let (rank, size) = call.place();
-    if call.select(Job::Barrier, 0) != Algorithm::Star {
-        let (mut distance, wrap) = (1, |rank: usize| if rank < size { rank } else { rank - size });
-        while distance < size {
-            call.swap(Some(wrap(rank + distance)), &[], Some(wrap(rank + size - distance)), &mut []).await?;
-            distance *= 2;
+    match algorithm {
+        Algorithm::Star => {
+            enter(call).await?;
+            release(call).await
         }
-    } else if rank == 0 {
-        for other in 1..size {
-            call.receive(other, &mut []).await?;
+        Algorithm::Direct => {
+            tell_all(call).await?;
+            hear_all(call).await
         }
-        for other in 1..size {
-            call.send(other, &[]).await?;
+        _ => {
+            let (mut distance, wrap) = (1, |rank: usize| if rank < size { rank } else { rank - size });
+            while distance < size {
+                call.swap(Some(wrap(rank + distance)), &[], Some(wrap(rank + size - distance)), &mut []).await?;
+                distance *= 2;
+            }
+            Ok(())
         }
-    } else {
-        call.swap(Some(0), &[], Some(0), &mut []).await?;
+    }
+}
+
+/// Finishes on rank 0 once all have called it.
+pub async fn enter(call: &Call) -> Result<()> {
+    if call.place().0 == 0 { hear_all(call).await } else { call.send(0, &[]).await }
+}
+
+/// Finishes once rank 0 has called it.
+pub async fn release(call: &Call) -> Result<()> {
+    if call.place().0 == 0 { tell_all(call).await } else { call.receive(0, &mut []).await }
+}
+
+async fn tell_all(call: &Call) -> Result<()> {
+    for other in call.others() {
+        call.send(other, &[]).await?;
+    }
+    Ok(())
+}
+
+async fn hear_all(call: &Call) -> Result<()> {
+    for other in call.others() {
+        call.receive(other, &mut []).await?;
     }
     Ok(())
 }

@@ -1,49 +1,36 @@
-//! Broadcast: down a binomial tree in ceil(log2 n) rounds, straight from the root, or by scattering
-//! shares that all then swap (van de Geijn), in which no rank sends more than twice the data.
+//! Broadcast: down a binomial tree in ceil(log2 n) rounds; straight from the root, which copies the data
+//! once where all can read a shared block; or by scattering shares that all then swap (van de Geijn),
+//! in which no rank sends more than twice the data.
 
 use super::{Call, direct};
 use crate::Result;
 use crate::codec::Encoding;
-use crate::collective::Algorithm;
-use crate::collective::selection::Job;
+use crate::collective::{Algorithm, Counts};
 
-/// Whom a rank hears from, and whom it tells.
+/// The root fills a block while the others read the last.
+const BLOCK_BYTES: usize = 256 << 10;
+
+/// Whom a rank hears from in the binomial tree, and whom it tells.
 #[inline]
-fn relatives(
-    call: &Call,
-    root: usize,
-    algorithm: Algorithm,
-) -> (Option<usize>, impl Iterator<Item = usize> + Send) {
+fn relatives(call: &Call, root: usize) -> (Option<usize>, impl Iterator<Item = usize> + Send) {
     let (rank, size) = call.place();
     let wrap = move |rank: usize| if rank < size { rank } else { rank - size };
-    let (place, is_star) = (wrap(rank + size - root), algorithm == Algorithm::Star);
-    let parent = (place > 0).then(|| if is_star { root } else { wrap(root + (place & (place - 1))) });
-    let below = match place {
-        0 if is_star => size,
-        0 => size.next_power_of_two(),
-        _ if is_star => 1,
-        _ => 1 << place.trailing_zeros(),
-    };
-    let distances = std::iter::successors(Some(below), move |&far| {
-        Some(if is_star { far - 1 } else { far / 2 }).filter(|&near| near > 0)
-    });
-    (
-        parent,
-        distances
-            .skip(1)
-            .filter(move |distance| place + distance < size)
-            .map(move |distance| wrap(rank + distance)),
-    )
+    let place = wrap(rank + size - root);
+    let parent = (place > 0).then(|| wrap(root + (place & (place - 1))));
+    let levels = if place == 0 { size.next_power_of_two() } else { place }.trailing_zeros();
+    let distances = (0..levels).rev().map(|level| 1 << level).filter(move |distance| place + distance < size);
+    (parent, distances.map(move |distance| wrap(rank + distance)))
 }
 
 /// All ranks know the length.
 #[inline]
-pub async fn sized(call: &Call, root: usize, bytes: &mut [u8]) -> Result<()> {
-    let algorithm = call.select(Job::Broadcast, bytes.len());
-    if algorithm == Algorithm::Shared {
-        return Box::pin(by_shares(call, root, bytes)).await;
+pub async fn sized(call: &Call, root: usize, bytes: &mut [u8], algorithm: Algorithm) -> Result<()> {
+    match algorithm {
+        Algorithm::Shared => return Box::pin(by_shares(call, root, bytes)).await,
+        Algorithm::Star | Algorithm::Direct => return Box::pin(from_root(call, root, bytes)).await,
+        _ => {}
     }
-    let (parent, children) = relatives(call, root, algorithm);
+    let (parent, children) = relatives(call, root);
     if let Some(parent) = parent {
         call.receive(parent, bytes).await?;
     }
@@ -53,22 +40,50 @@ pub async fn sized(call: &Call, root: usize, bytes: &mut [u8]) -> Result<()> {
     Ok(())
 }
 
+async fn from_root(call: &Call, root: usize, mut rest: &mut [u8]) -> Result<()> {
+    loop {
+        let segment = rest.split_off_mut(..rest.len().min(BLOCK_BYTES)).unwrap_or_default();
+        if call.place().0 == root {
+            direct::spread(call, call.parcel(segment), std::iter::empty()).await?;
+        } else {
+            call.receive(root, segment).await?;
+        }
+        if rest.is_empty() {
+            return Ok(());
+        }
+    }
+}
+
 async fn by_shares(call: &Call, root: usize, bytes: &mut [u8]) -> Result<()> {
     let (rank, size) = call.place();
-    let mut shares = direct::split_mut(bytes, direct::even_shares(bytes.len(), size));
+    let counts = Counts::even(bytes.len(), size);
     if rank == root {
-        direct::exchange(call, |to| Some(&*shares[to]), []).await?;
-        return direct::exchange(call, |_| Some(&*shares[root]), []).await;
+        let (mine, pieces) = counts.pieces(call, bytes);
+        direct::exchange(call, pieces, std::iter::empty()).await?;
+        return direct::spread(call, mine.into(), std::iter::empty()).await;
     }
-    let mine = std::mem::take(&mut shares[rank]);
+    let (mine, places) = counts.places(call, bytes);
     call.receive(root, mine).await?;
-    direct::exchange(call, |to| (to != root).then_some(&*mine), shares.into_iter().enumerate()).await
+    let sends = Vec::from_iter(call.others().filter(|&to| to != root).map(|to| (to, &*mine)));
+    direct::exchange(call, sends.into_iter(), places).await
 }
 
 /// Only the root knows the length.
 #[inline]
-pub async fn of_any_length(call: &Call, root: usize, mut bytes: Encoding) -> Result<Encoding> {
-    let (parent, children) = relatives(call, root, call.select(Job::Broadcast, 0));
+pub async fn of_any_length(
+    call: &Call,
+    root: usize,
+    mut bytes: Encoding,
+    algorithm: Algorithm,
+) -> Result<Encoding> {
+    if matches!(algorithm, Algorithm::Star | Algorithm::Direct) {
+        if call.place().0 != root {
+            return call.receive_any(root).await;
+        }
+        Box::pin(direct::spread(call, call.parcel(&bytes), std::iter::empty())).await?;
+        return Ok(bytes);
+    }
+    let (parent, children) = relatives(call, root);
     if let Some(parent) = parent {
         bytes = call.receive_any(parent).await?;
     }

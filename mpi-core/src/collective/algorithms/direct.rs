@@ -4,69 +4,80 @@
 use super::Call;
 use crate::Result;
 use crate::codec::Encoding;
+use crate::collective::Parcel;
 use futures::future::{try_join, try_join_all};
-use smallvec::SmallVec;
+use std::pin::Pin;
+use std::task::{Context, Waker};
 
-/// A send of this size finishes without its receiver, so a loop does as well as a join.
+/// A message of this size comes whole, so a loop of receives does as well as a join.
 const SMALL_BYTES: usize = 16 << 10;
 
-pub type PerRank<T> = SmallVec<[T; 4]>;
+/// Sends that have been started, and did not finish at once.
+pub struct Sending<S>(Vec<S>);
 
-/// Lengths that add up to `total` and differ by at most one.
-pub fn even_shares(total: usize, shares: usize) -> impl Iterator<Item = usize> + Clone + Send {
-    (0..shares).map(move |share| total / shares + usize::from(share < total % shares))
-}
-
-#[inline]
-pub fn split<T>(mut items: &[T], lengths: impl Iterator<Item = usize>) -> PerRank<&[T]> {
-    lengths.map(|len| items.split_off(..len).expect("the lengths were checked")).collect()
-}
-
-#[inline]
-pub fn split_mut<T>(mut items: &mut [T], lengths: impl Iterator<Item = usize>) -> PerRank<&mut [T]> {
-    lengths.map(|len| items.split_off_mut(..len).expect("the lengths were checked")).collect()
-}
-
-/// The other ranks, from the next on, so that all do not turn to the same one first.
-#[inline]
-fn others(call: &Call) -> impl Iterator<Item = usize> + Clone + Send + use<> {
-    let (rank, size) = call.place();
-    (rank + 1..size).chain(0..rank)
-}
-
-/// Sends each other rank its `piece`, and fills `places` from theirs. This rank's own are skipped.
-#[inline]
-pub async fn exchange<'a>(
-    call: &Call,
-    piece: impl Fn(usize) -> Option<&'a [u8]> + Send + Sync,
-    places: impl IntoIterator<Item = (usize, &'a mut [u8]), IntoIter: Send> + Send,
-) -> Result<()> {
-    let (rank, size) = call.place();
-    let mut places = places.into_iter().filter(move |&(from, _)| from != rank);
-    let sends = others(call).filter_map(|to| Some((to, piece(to)?)));
-    if size == 2 {
-        let (send, place) = (piece(1 - rank), places.next());
-        let from = place.as_ref().map(|_| 1 - rank);
-        call.swap(
-            send.map(|_| 1 - rank),
-            send.unwrap_or_default(),
-            from,
-            place.map(|(_, into)| into).unwrap_or_default(),
-        )
-        .await
-    } else if sends.clone().all(|(_, bytes)| bytes.len() <= SMALL_BYTES) {
-        for (to, bytes) in sends {
-            call.send(to, bytes).await?;
+impl<S: Future<Output = Result<()>> + Send + Unpin> Sending<S> {
+    #[inline]
+    pub fn start(sends: impl Iterator<Item = S>) -> Result<Self> {
+        let mut unfinished = Vec::new();
+        for mut send in sends {
+            if Pin::new(&mut send).poll(&mut Context::from_waker(Waker::noop()))?.is_pending() {
+                unfinished.push(send);
+            }
         }
-        for (from, into) in places {
-            call.receive(from, into).await?;
-        }
-        Ok(())
-    } else {
-        let sends: Vec<_> = sends.map(|(to, bytes)| call.send(to, bytes)).collect();
-        let receives: Vec<_> = places.map(|(from, into)| call.receive(from, into)).collect();
-        try_join(try_join_all(receives), try_join_all(sends)).await.map(drop)
+        Ok(Self(unfinished))
     }
+
+    /// Waits for them, and for `receives`.
+    #[inline]
+    pub async fn and<T: Send>(self, receives: impl Future<Output = Result<T>> + Send) -> Result<T> {
+        if self.0.is_empty() {
+            return receives.await;
+        }
+        Ok(Box::pin(try_join(try_join_all(self.0), receives)).await?.1)
+    }
+}
+
+/// Sends `pieces` to the ranks beside them, and fills `places` from theirs.
+#[inline]
+pub async fn exchange<'a, 'b>(
+    call: &Call,
+    mut pieces: impl Iterator<Item = (usize, &'a [u8])> + Send,
+    mut places: impl Iterator<Item = (usize, &'b mut [u8])> + Send,
+) -> Result<()> {
+    if !call.has_one_other() {
+        let parcels = pieces.map(|(to, bytes)| (to, bytes.into())).collect();
+        return Box::pin(exchange_many(call, parcels, places.collect())).await;
+    }
+    let ((to, bytes), (from, into)) = (pieces.next().unzip(), places.next().unzip());
+    call.swap(to, bytes.unwrap_or_default(), from, into.unwrap_or_default()).await
+}
+
+/// Sends every other rank the same, and fills `places`.
+pub async fn spread<'b>(
+    call: &Call,
+    parcel: Parcel<'_>,
+    places: impl Iterator<Item = (usize, &'b mut [u8])> + Send,
+) -> Result<()> {
+    let parcels = call.others().zip(parcel.copies(call.others().count())).collect();
+    exchange_many(call, parcels, places.collect()).await
+}
+
+async fn exchange_many(call: &Call, parcels: Vec<(usize, Parcel<'_>)>, places: Vec<(usize, &mut [u8])>) -> Result<()> {
+    let in_blocks = parcels.first().is_some_and(|(_, parcel)| parcel.is_block());
+    let send = |(to, parcel)| call.send_parcel(to, parcel);
+    if in_blocks || places.iter().all(|(_, into)| into.len() <= SMALL_BYTES) {
+        let sending = Sending::start(parcels.into_iter().map(send))?;
+        let receives = async {
+            for (from, into) in places {
+                call.receive(from, into).await?;
+            }
+            Ok(())
+        };
+        return sending.and(receives).await;
+    }
+    let receives = Vec::from_iter(places.into_iter().map(|(from, into)| call.receive(from, into)));
+    let sends = Vec::from_iter(parcels.into_iter().map(send));
+    try_join(try_join_all(receives), try_join_all(sends)).await.map(drop)
 }
 
 /// Like `exchange`, for pieces of any length. With `listens`, it returns every other rank's, in order.
@@ -76,6 +87,7 @@ pub async fn exchange_any<'a>(
     listens: bool,
 ) -> Result<Vec<Encoding>> {
     let (rank, size) = call.place();
+    let sending = Sending::start(call.others().filter_map(|to| Some(call.send(to, piece(to)?))))?;
     let receives = async {
         let mut all = Vec::with_capacity(if listens { size } else { 0 });
         for from in (0..size).filter(|&from| listens && from != rank) {
@@ -83,5 +95,5 @@ pub async fn exchange_any<'a>(
         }
         Ok(all)
     };
-    Ok(try_join(exchange(call, piece, []), receives).await?.1)
+    sending.and(receives).await
 }

@@ -5,8 +5,11 @@
 
 pub mod barrier;
 pub mod broadcast;
+pub mod by_host;
 pub mod direct;
 pub mod doubling;
+mod forest;
+pub mod gather;
 pub mod operand;
 pub mod scan;
 pub mod shares;

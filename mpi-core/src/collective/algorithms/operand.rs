@@ -118,3 +118,12 @@ pub fn combine<T: Pod>(ours: &mut [T], theirs: &[u8], side: Side, operator: &imp
         },
     );
 }
+
+/// Like [`combine`], with the results apart from both operands.
+#[inline]
+pub fn combine_into<T: Pod>(into: &mut [T], left: &[T], right: &[T], operator: &impl Fn(T, T) -> T) {
+    vectorized(
+        #[inline(always)]
+        || into.iter_mut().zip(left.iter().zip(right)).for_each(|(into, (&a, &b))| *into = operator(a, b)),
+    );
+}

@@ -1,19 +1,15 @@
-//! Reduction to rank 0: up the tree itself in ceil(log2 n) rounds, or in one round with rank 0
-//! evaluating the whole tree.
+//! Reduction up the tree itself in ceil(log2 n) rounds, or in one round with the ranks that want the
+//! result each evaluating the whole tree.
 
-use super::Call;
+use super::forest::Forest;
 use super::operand::{Operand, Side};
+use super::{Call, direct};
 use crate::Result;
 use crate::codec::Encoding;
-use crate::collective::Algorithm;
 
 /// Leaves the result in rank 0's operand.
-pub async fn reduce(call: &Call, operand: &mut impl Operand, algorithm: Algorithm) -> Result<()> {
-    let (rank, size) = call.place();
-    if algorithm == Algorithm::Star {
-        return if rank == 0 { evaluate(call, operand).await } else { call.send(0, operand.bytes()?).await };
-    }
-    let mut half = 1;
+pub async fn climb(call: &Call, operand: &mut impl Operand) -> Result<()> {
+    let ((rank, size), mut half) = (call.place(), 1);
     while rank & half == 0 && half < size {
         if rank + half < size {
             operand.absorb(call, &call.receive_any(rank + half).await?, Side::Right)?;
@@ -23,16 +19,22 @@ pub async fn reduce(call: &Call, operand: &mut impl Operand, algorithm: Algorith
     if rank == 0 { Ok(()) } else { call.send(rank - half, operand.bytes()?).await }
 }
 
-/// Takes the ranks in order, keeping the finished subtrees to their left like the digits of a counter.
-async fn evaluate(call: &Call, operand: &mut impl Operand) -> Result<()> {
-    let (size, mut subtrees) = (call.place().1, Vec::<Encoding>::new());
-    for rank in 1..size {
-        subtrees.push(Encoding::from_slice(operand.bytes()?));
-        operand.replace(call, &call.receive_any(rank).await?)?;
-        let joins = if rank + 1 == size { subtrees.len() } else { rank.trailing_ones() as usize };
-        for left in subtrees.drain(subtrees.len() - joins..).rev() {
-            operand.absorb(call, &left, Side::Left)?;
-        }
+/// Leaves the result in the operand of `root`, or of all ranks.
+pub async fn direct(call: &Call, root: Option<usize>, operand: &mut impl Operand) -> Result<()> {
+    let (rank, size) = call.place();
+    if let Some(root) = root.filter(|&root| root != rank) {
+        return call.send(root, operand.bytes()?).await;
     }
-    Ok(())
+    let mine = Encoding::from_slice(operand.bytes()?);
+    let evaluate = async {
+        let mut forest = Forest::default();
+        for from in 0..size {
+            let bytes = if from == rank { mine.clone() } else { call.receive_any(from).await? };
+            forest.add(call, operand, from..from + 1, bytes)?;
+        }
+        Ok(())
+    };
+    let listeners = call.others().take(if root.is_none() { size } else { 0 });
+    let sending = direct::Sending::start(listeners.map(|to| call.send(to, &mine)))?;
+    sending.and(evaluate).await
 }

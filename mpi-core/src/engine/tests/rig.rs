@@ -40,6 +40,7 @@ pub fn worlds(size: usize) -> Vec<Comm> {
         let seat = Seat::on_one_host(job.with_rank(rank), size, size);
         Comm::world(Arc::new(Engine::new(
             Arc::new(Seated(seat)),
+            vec![Bytes::new(); size].into(),
             None,
             Limits { window: 16 << 10, reserve: 24 << 10 },
         )))

@@ -1,0 +1,63 @@
+//! Bytes for other ranks, with a copy in a shared block where that is the faster way to send them.
+
+use super::Call;
+use crate::engine::{Owned, Payload};
+use crate::transport::Block;
+
+pub(super) struct Parcel<'a> {
+    bytes: &'a [u8],
+    block: Option<Box<dyn Block>>,
+}
+
+impl<'a> Parcel<'a> {
+    /// `block` holds the same as `bytes`.
+    pub fn new(bytes: &'a [u8], block: Option<Box<dyn Block>>) -> Self {
+        Self { bytes, block }
+    }
+
+    pub fn is_block(&self) -> bool {
+        self.block.is_some()
+    }
+
+    /// One for each of `count` ranks, which all read the one block.
+    pub fn copies(mut self, count: usize) -> impl Iterator<Item = Self> {
+        (1..=count).map(move |copy| {
+            let block = if copy == count { self.block.take() } else { self.block.as_ref().and_then(|it| it.share()) };
+            Self::new(self.bytes, block)
+        })
+    }
+}
+
+impl<'a> From<&'a [u8]> for Parcel<'a> {
+    #[inline]
+    fn from(bytes: &'a [u8]) -> Self {
+        Self::new(bytes, None)
+    }
+}
+
+impl Call {
+    pub(super) fn parcel<'a>(&self, bytes: &'a [u8]) -> Parcel<'a> {
+        /// More would double a huge message's memory.
+        const LARGEST: usize = 16 << 20;
+        let heap = self.on.engine.heap.as_ref().filter(|_| self.has_blocks_for(bytes.len()) && bytes.len() <= LARGEST);
+        let mut block = heap.and_then(|heap| heap.allocate(bytes.len()));
+        block.iter_mut().for_each(|block| crate::raw::copy(block.bytes_mut(), bytes));
+        Parcel::new(bytes, block)
+    }
+}
+
+impl Payload for Parcel<'_> {
+    #[inline(always)]
+    fn bytes(&self) -> &[u8] {
+        self.bytes
+    }
+
+    #[inline(always)]
+    fn is_shared(&self) -> bool {
+        self.is_block()
+    }
+
+    fn surrender(&mut self) -> Option<Owned> {
+        self.block.take().map(Owned::Block)
+    }
+}

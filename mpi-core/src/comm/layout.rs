@@ -1,0 +1,72 @@
+//! Where a communicator's ranks run. All of them work it out alike, from each other's cards.
+
+use super::{Channel, Group, Membership};
+use crate::engine::{Engine, PeerId};
+use hashbrown::HashMap;
+use std::sync::Arc;
+
+pub(crate) struct Layout {
+    /// Some member's host has more ranks than cores.
+    pub crowded: bool,
+    /// All members can hand each other shared blocks.
+    pub shares_memory: bool,
+    /// `None` if there is one host, or one rank on each.
+    pub hosts: Option<Hosts>,
+}
+
+pub(crate) struct Hosts {
+    /// Each host's ranks, rising. The first of them is its leader.
+    pub ranks: Vec<Vec<usize>>,
+    /// By rank: its host, and its place there.
+    pub places: Vec<(usize, usize)>,
+    /// How often the host changes from one rank to the next.
+    pub borders: usize,
+    /// The ranks of this host.
+    pub local: Arc<Channel>,
+    /// The leaders, if this rank is one.
+    pub leaders: Option<Arc<Channel>>,
+}
+
+impl Layout {
+    pub fn of(engine: &Engine, membership: &Arc<Membership>, group: &Group, rank: usize) -> Self {
+        let places = || group.world_ranks().map(|peer| engine.place_of(peer as PeerId));
+        let here = engine.place_of(engine.bootstrap.seat().rank() as PeerId).host;
+        let (mut crowded, mut shares_memory, mut one_host) = (false, true, true);
+        for place in places() {
+            crowded |= place.is_crowded();
+            shares_memory &= place.has_heap();
+            one_host &= place.host == here;
+        }
+        let hosts = (!one_host).then(|| Hosts::of(places().map(|place| place.host), membership, group, rank));
+        Self { crowded, shares_memory: shares_memory && one_host, hosts: hosts.flatten() }
+    }
+}
+
+impl Hosts {
+    fn of(
+        hosts: impl Iterator<Item = u64>,
+        membership: &Arc<Membership>,
+        group: &Group,
+        me: usize,
+    ) -> Option<Self> {
+        let (mut numbers, mut ranks, mut places) = (HashMap::new(), Vec::<Vec<usize>>::new(), Vec::new());
+        for (rank, host) in hosts.enumerate() {
+            let host = *numbers.entry(host).or_insert(ranks.len());
+            ranks.resize_with(numbers.len(), Vec::new);
+            places.push((host, ranks[host].len()));
+            ranks[host].push(rank);
+        }
+        if ranks.len() == places.len() {
+            return None;
+        }
+        let view = |ranks: &[usize]| Channel::view(membership, group.pick(ranks.iter().copied()), None);
+        let (host, place) = places[me];
+        Some(Self {
+            borders: places.windows(2).filter(|two| two[0].0 != two[1].0).count(),
+            local: view(&ranks[host]),
+            leaders: (place == 0).then(|| view(&Vec::from_iter(ranks.iter().map(|ranks| ranks[0])))),
+            ranks,
+            places,
+        })
+    }
+}
