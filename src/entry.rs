@@ -108,8 +108,7 @@ fn be_agent_or_rank<F: Future<Output: Outcome>>(rank: impl FnOnce(Comm) -> F) ->
 fn be_rank<F: Future<Output: Outcome>>(rank: impl FnOnce(Comm) -> F) -> Result<bool> {
     let background = Background::start()?;
     let Some(client) = block_on(background.run(Client::check_in()))?.map(Arc::new) else { return Ok(false) };
-    let universe =
-        block_on(Universe::join(background.into(), client.clone(), Builder::default()))?;
+    let universe = block_on(Universe::join(background.into(), client.clone(), Builder::default()))?;
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     if std::env::var_os("TOKIO_WORKER_THREADS").is_none() {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);

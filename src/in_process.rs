@@ -4,7 +4,7 @@ use crate::{Error, ErrorKind, Result};
 use async_trait::async_trait;
 use bytes::Bytes;
 use mpi_core::Bootstrap;
-use mpi_core::transport::{Credentials, Seat};
+use mpi_core::transport::{Credentials, ProcessId, Seat};
 use std::sync::Arc;
 use tokio::sync::watch;
 
@@ -68,18 +68,17 @@ impl Bootstrap for InProcess {
         self.job.finished[self.seat.rank()].send_modify(|fate| _ = fate.get_or_insert(false));
     }
 
-    async fn has_finished(&self, rank: usize) -> bool {
-        self.job.finished[rank]
+    async fn has_finished(&self, process: ProcessId) -> bool {
+        self.job.finished[process.rank()]
             .subscribe()
             .wait_for(Option::is_some)
             .await
             .is_ok_and(|fate| *fate == Some(true))
     }
 
-    fn report_loss(&self, _: usize) {}
+    fn report_loss(&self, _: ProcessId) {}
 
     fn abort(&self, code: i32) -> ! {
-        // Only eight bits of a status survive, and a failure must not turn into 0.
-        std::process::exit(if code != 0 && code as u8 == 0 { 1 } else { code })
+        std::process::exit(mpi_core::bootstrap::abort_status(code).into())
     }
 }

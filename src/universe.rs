@@ -65,9 +65,10 @@ impl Universe {
             return Err(Error::new(ErrorKind::InvalidArgument, "a job needs at least one rank"));
         }
         let background = Arc::new(Background::start()?);
-        let joining = InProcess::job_of(ranks)?.into_iter().enumerate().map(|(rank, bootstrap)| {
-            Self::join(background.clone(), bootstrap, builder(rank))
-        });
+        let joining = InProcess::job_of(ranks)?
+            .into_iter()
+            .enumerate()
+            .map(|(rank, bootstrap)| Self::join(background.clone(), bootstrap, builder(rank)));
         let joining = futures::stream::FuturesUnordered::from_iter(joining);
         // On a thread of its own, since the caller may be inside `block_on` or a tokio task.
         let joined = std::thread::scope(|scope| {
@@ -81,8 +82,10 @@ impl Universe {
     pub(crate) async fn join(
         background: Arc<Background>,
         bootstrap: Arc<dyn Bootstrap>,
-        mut builder: Builder) -> Result<Self> { let host = builder.host.take().map_or_else(mpi_shm::place, String::into_bytes);
-let transports = builder.into_transports()?;
+        mut builder: Builder,
+    ) -> Result<Self> {
+        let host = builder.host.take().map_or_else(mpi_shm::place, String::into_bytes);
+        let transports = builder.into_transports()?;
         let start = async move {
             let (node, engine) = Node::start(bootstrap, transports, &host, Ticker::default()).await?;
             Ok((node, EngineTask(tokio::spawn(engine))))
@@ -122,7 +125,10 @@ impl fmt::Debug for Universe {
 /// A choice of transports for a [`Universe`].
 #[derive(Default)]
 #[must_use]
-pub struct Builder { pub(crate) transports: Vec<Box<dyn Transport>>, pub(crate) host: Option<String> }
+pub struct Builder {
+    pub(crate) transports: Vec<Box<dyn Transport>>,
+    pub(crate) host: Option<String>,
+}
 
 impl Builder {
     /// Adds a transport. A rank calls each peer on the first of its transports that reaches it.

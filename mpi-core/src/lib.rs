@@ -3,7 +3,7 @@
 //! This crate opens no socket or file and starts no thread. Applications depend on `async-mpi`,
 //! which wires it to transports and a launcher.
 
-mod bootstrap;
+pub mod bootstrap;
 mod buffer;
 mod codec;
 mod collective;

@@ -4,7 +4,7 @@ use crate::protocol::{Admission, CheckIn, FromRank, TICKET_VARIABLE, ToRank};
 use crate::wire;
 use async_trait::async_trait;
 use bytes::Bytes;
-use mpi_core::transport::Seat;
+use mpi_core::transport::{ProcessId, Seat};
 use mpi_core::{Bootstrap, Error, ErrorKind, Result};
 use rustix::process::{Signal, kill_current_process_group};
 use std::collections::HashMap;
@@ -127,15 +127,16 @@ impl Bootstrap for Client {
         self.say(&FromRank::Finished).await;
     }
 
-    async fn has_finished(&self, rank: usize) -> bool {
+    async fn has_finished(&self, process: ProcessId) -> bool {
+        let rank = process.rank();
         self.say(&FromRank::HasFinished(rank)).await;
         self.hear(|news| news.finished.get(&rank).copied()).await.unwrap_or(false)
     }
 
-    fn report_loss(&self, rank: usize) {
+    fn report_loss(&self, process: ProcessId) {
         // The first loss is the one that matters.
         if !self.lost_a_peer.swap(true, Ordering::Relaxed) {
-            self.say_now(&FromRank::Lost(rank));
+            self.say_now(&FromRank::Lost(process.rank()));
         }
     }
 

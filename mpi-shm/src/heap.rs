@@ -185,7 +185,12 @@ impl Block for SharedBlock {
 
     fn share(&self) -> Option<Box<dyn Block>> {
         self.segment.holders(self.at).add();
-        Some(Box::new(Self { segment: self.segment.clone(), at: self.at, len: self.len, heap: self.heap.clone() }))
+        Some(Box::new(Self {
+            segment: self.segment.clone(),
+            at: self.at,
+            len: self.len,
+            heap: self.heap.clone(),
+        }))
     }
 
     fn give_away(mut self: Box<Self>) {
@@ -195,7 +200,9 @@ impl Block for SharedBlock {
 
 impl Drop for SharedBlock {
     fn drop(&mut self) {
-        if let Some(heap) = &self.heap && self.segment.holders(self.at).leave() {
+        if let Some(heap) = &self.heap
+            && self.segment.holders(self.at).leave()
+        {
             heap.pool().free(Free { segment: self.segment.clone(), at: self.at });
         }
     }

@@ -1,14 +1,16 @@
 //! One rank's part in one collective: its number, its messages, and what its failure does to the rest.
 
 use super::Parcel;
-use crate::buffer::{bytes_of, bytes_of_mut};
-use bytemuck::Pod;
 use super::signature::{Kind, name};
+use crate::buffer::{bytes_of, bytes_of_mut};
 use crate::codec::{Encoding, decode};
 use crate::comm::Channel;
 use crate::datatype::Datatype;
-use crate::engine::{BufferSink, Exchange, Label, Lane, Receive, SliceSink, Transmit, ValueSink, Wait, Wanted};
+use crate::engine::{
+    BufferSink, Exchange, Label, Lane, Receive, SliceSink, Transmit, ValueSink, Wait, Wanted,
+};
 use crate::{Buffer, Comm, Error, ErrorKind, Result};
+use bytemuck::Pod;
 use serde::de::DeserializeOwned;
 use std::sync::Arc;
 
@@ -98,7 +100,9 @@ impl Call {
 
     #[inline(always)]
     pub fn same_length<T>(&self, into: &[T], own: &[T]) -> Result<()> {
-        self.require(into.len() == own.len(), || format!("has {} items, and room for {}", own.len(), into.len()))
+        self.require(into.len() == own.len(), || {
+            format!("has {} items, and room for {}", own.len(), into.len())
+        })
     }
 
     /// Copies what this rank has for itself.
@@ -119,7 +123,11 @@ impl Call {
     }
 
     #[inline(always)]
-    pub fn send_parcel(&self, to: usize, parcel: Parcel<'_>) -> impl Future<Output = Result<()>> + Send + Unpin {
+    pub fn send_parcel(
+        &self,
+        to: usize,
+        parcel: Parcel<'_>,
+    ) -> impl Future<Output = Result<()>> + Send + Unpin {
         Wait::new(&*self.on, Transmit::new(to, self.label, parcel))
     }
 

@@ -11,7 +11,10 @@ pub(super) enum Counts<'a> {
     Each(usize),
     Listed(&'a [usize]),
     /// `each`, and one more for the first `longer` ranks.
-    Even { each: usize, longer: usize },
+    Even {
+        each: usize,
+        longer: usize,
+    },
 }
 
 impl<'a> Counts<'a> {
@@ -69,7 +72,11 @@ impl<'a> Counts<'a> {
     }
 
     #[inline(always)]
-    pub fn places<'b, T: Pod>(self, call: &Call, items: &'b mut [T]) -> (&'b mut [T], Others<'a, &'b mut [u8]>) {
+    pub fn places<'b, T: Pod>(
+        self,
+        call: &Call,
+        items: &'b mut [T],
+    ) -> (&'b mut [T], Others<'a, &'b mut [u8]>) {
         let rank = call.place().0;
         let (before, rest) = items.split_at_mut(self.before(rank));
         let (mine, after) = rest.split_at_mut(self.of(rank));

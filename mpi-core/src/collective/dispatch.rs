@@ -59,7 +59,10 @@ pub async fn all_gather<T: Pod + Send + Sync>(
     }
 }
 
-pub async fn all_gather_uneven<T: Pod + Send + Sync>(call: &Call, items: &[T]) -> Result<(Vec<T>, Vec<usize>)> {
+pub async fn all_gather_uneven<T: Pod + Send + Sync>(
+    call: &Call,
+    items: &[T],
+) -> Result<(Vec<T>, Vec<usize>)> {
     let mut counts = vec![0; call.place().1];
     all_gather(call, Some(&[items.len()]), &mut counts, Counts::Each(1)).await?;
     let mut all = zeroed_vec(counts.iter().sum())?;

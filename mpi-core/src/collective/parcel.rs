@@ -22,7 +22,8 @@ impl<'a> Parcel<'a> {
     /// One for each of `count` ranks, which all read the one block.
     pub fn copies(mut self, count: usize) -> impl Iterator<Item = Self> {
         (1..=count).map(move |copy| {
-            let block = if copy == count { self.block.take() } else { self.block.as_ref().and_then(|it| it.share()) };
+            let block =
+                if copy == count { self.block.take() } else { self.block.as_ref().and_then(|it| it.share()) };
             Self::new(self.bytes, block)
         })
     }
@@ -39,7 +40,12 @@ impl Call {
     pub(super) fn parcel<'a>(&self, bytes: &'a [u8]) -> Parcel<'a> {
         /// More would double a huge message's memory.
         const LARGEST: usize = 16 << 20;
-        let heap = self.on.engine.heap.as_ref().filter(|_| self.has_blocks_for(bytes.len()) && bytes.len() <= LARGEST);
+        let heap = self
+            .on
+            .engine
+            .heap
+            .as_ref()
+            .filter(|_| self.has_blocks_for(bytes.len()) && bytes.len() <= LARGEST);
         let mut block = heap.and_then(|heap| heap.allocate(bytes.len()));
         block.iter_mut().for_each(|block| crate::raw::copy(block.bytes_mut(), bytes));
         Parcel::new(bytes, block)

@@ -9,7 +9,13 @@ use crate::{Comm, Result};
 use bytemuck::Pod;
 use std::iter::empty;
 
-async fn gather<T: Pod + Send + Sync>(call: &Call, root: usize, items: &[T], into: &mut [T], counts: Counts<'_>) -> Result<()> {
+async fn gather<T: Pod + Send + Sync>(
+    call: &Call,
+    root: usize,
+    items: &[T],
+    into: &mut [T],
+    counts: Counts<'_>,
+) -> Result<()> {
     if call.place().0 != root {
         return call.send(root, bytes_of(items)).await;
     }
@@ -18,7 +24,13 @@ async fn gather<T: Pod + Send + Sync>(call: &Call, root: usize, items: &[T], int
     direct::exchange(call, empty(), places).await
 }
 
-async fn scatter<T: Pod + Send + Sync>(call: &Call, root: usize, items: &[T], counts: Counts<'_>, into: &mut [T]) -> Result<()> {
+async fn scatter<T: Pod + Send + Sync>(
+    call: &Call,
+    root: usize,
+    items: &[T],
+    counts: Counts<'_>,
+    into: &mut [T],
+) -> Result<()> {
     if call.place().0 != root {
         return call.receive(root, bytes_of_mut(into)).await;
     }
@@ -28,7 +40,13 @@ async fn scatter<T: Pod + Send + Sync>(call: &Call, root: usize, items: &[T], co
 }
 
 #[inline]
-async fn all_to_all<T: Pod + Send + Sync>(call: &Call, items: &[T], sent: Counts<'_>, into: &mut [T], received: Counts<'_>) -> Result<()> {
+async fn all_to_all<T: Pod + Send + Sync>(
+    call: &Call,
+    items: &[T],
+    sent: Counts<'_>,
+    into: &mut [T],
+    received: Counts<'_>,
+) -> Result<()> {
     let (own, pieces) = sent.check(call, items.len())?.pieces(call, items);
     let (mine, places) = received.check(call, into.len())?.places(call, into);
     direct::exchange(call, pieces, places).await?;

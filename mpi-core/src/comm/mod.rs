@@ -10,9 +10,9 @@ mod strided;
 
 pub use cartesian::CartComm;
 pub(crate) use channel::{Channel, Membership};
-pub(crate) use layout::{Hosts, Layout};
 pub use endpoint::Endpoint;
 pub use group::Group;
+pub(crate) use layout::{Hosts, Layout};
 pub use strided::Strided;
 
 use crate::engine::Engine;

@@ -30,7 +30,9 @@ impl Place {
     }
 
     pub(super) fn card_with(self, addresses: &Addresses) -> Bytes {
-        [bytemuck::bytes_of(&self), &rmp_serde::to_vec(addresses).expect("plain data encodes")].concat().into()
+        [bytemuck::bytes_of(&self), &rmp_serde::to_vec(addresses).expect("plain data encodes")]
+            .concat()
+            .into()
     }
 
     pub fn is_crowded(self) -> bool {

@@ -58,7 +58,7 @@ impl State {
             _ => (ErrorKind::PeerFailed, format!("rank {peer} was lost: {cause}")),
         };
         if kind == ErrorKind::PeerFailed {
-            self.bootstrap.report_loss(peer as usize);
+            self.report_loss(peer);
         }
         self.end_peer(peer, Error::about(peer as usize, kind, text));
     }

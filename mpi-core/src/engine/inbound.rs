@@ -167,7 +167,7 @@ impl State {
             }
             Kind::Poison => {
                 let envelope = header.envelope(from);
-                self.bootstrap.report_loss(from as usize);
+                self.report_loss(from);
                 self.note_poison(envelope.context, envelope.tag, payload)
                     .ok_or_else(|| malformed("a bad reason"))?;
             }

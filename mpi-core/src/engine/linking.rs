@@ -77,7 +77,7 @@ impl Linker {
                 (Err(_), Some(link)) => welcome(state, peer, link),
                 (Err(error), None) => {
                     if error.kind() == ErrorKind::PeerFailed {
-                        state.bootstrap.report_loss(peer as usize);
+                        state.report_loss(peer);
                     }
                     state.end_peer(peer, error);
                 }
@@ -157,7 +157,7 @@ async fn reach(engine: &Engine, transports: &Transports, peer: PeerId) -> Result
             break cause;
         }
     };
-    if timeout(INQUIRY_TIME, engine.bootstrap.has_finished(rank)).await == Ok(true) {
+    if timeout(INQUIRY_TIME, engine.bootstrap.has_finished(id)).await == Ok(true) {
         return Err(super::failure::finished(peer));
     }
     Err(unreachable(format!(" over {}: {cause}", transport.name())))

@@ -39,10 +39,10 @@ mod waiters;
 
 pub use background::Ticker;
 pub(crate) use card::Place;
-pub(crate) use outbound::Owned;
 pub(crate) use exchange::Exchange;
 pub(crate) use frame::{Label, Lane};
 pub use node::Node;
+pub(crate) use outbound::Owned;
 pub(crate) use probe::Probe;
 pub(crate) use receive::{Receipt, Receive, Wanted};
 pub(crate) use send::{Encoded, Payload, Transmit};
@@ -78,7 +78,12 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
-    fn new(bootstrap: Arc<dyn Bootstrap>, cards: Arc<[Bytes]>, heap: Option<Arc<dyn Heap>>, limits: credit::Limits) -> Self {
+    fn new(
+        bootstrap: Arc<dyn Bootstrap>,
+        cards: Arc<[Bytes]>,
+        heap: Option<Arc<dyn Heap>>,
+        limits: credit::Limits,
+    ) -> Self {
         let bell = Arc::new(Bell::default());
         let state = Lock::new(State::new(bootstrap.clone(), bell.clone(), limits));
         Self { state, bell, made: Hint::new(0), crowded: bootstrap.seat().crowded, cards, heap, bootstrap }

@@ -1,9 +1,9 @@
 //! A rank's engine from start to end, as the crate above it sees it.
 
 use super::background::{self, Ticker};
+use super::card::{Addresses, Place};
 use super::credit::Limits;
 use super::finalize::Finalize;
-use super::card::{Addresses, Place};
 use super::linking::Linker;
 use super::{Engine, Wait};
 use crate::transport::Transport;
@@ -47,7 +47,8 @@ impl Node {
             return Err(failure);
         }
         let heap = listening.iter().find_map(|transport| transport.heap());
-        let cards = bootstrap.exchange(Place::new(host, seat.crowded, heap.is_some()).card_with(&card)).await?;
+        let cards =
+            bootstrap.exchange(Place::new(host, seat.crowded, heap.is_some()).card_with(&card)).await?;
         let limits = Limits::for_job_of(seat.size);
         let engine = Arc::new(Engine::new(bootstrap, cards, heap, limits));
         let linker = Linker::new(engine.clone(), listening.into());

@@ -13,10 +13,10 @@ use super::{Operation, PeerId, Spin, State, WaiterId};
 use crate::comm::Channel;
 use crate::datatype::Datatype;
 use crate::raw::copy;
-use crate::transport::Frame;
 use crate::sync::yield_now;
-use std::time::{Duration, Instant};
+use crate::transport::Frame;
 use crate::{Error, ErrorKind, Result, Source, Status, Tag};
+use std::time::{Duration, Instant};
 
 /// Looks at a link in a first poll, before anything is posted. They last for about one round trip:
 /// a microsecond in shared memory, and 30 on TCP.
@@ -164,13 +164,13 @@ impl<S: Sink> Receive<S> {
             match peer.link.peek() {
                 Ok(Some(Frame { header, payload, missing: 0 })) => break (header, payload),
                 Ok(None) if !may_spin || spin.is_in_the_way() => return false,
-Ok(None) if on.engine.crowded => {
-    if began.get_or_insert_with(Instant::now).elapsed() >= YIELDING {
-        return false;
-    }
-    yield_now();
-}
-Ok(None) if spins > 0 => spins -= 1,
+                Ok(None) if on.engine.crowded => {
+                    if began.get_or_insert_with(Instant::now).elapsed() >= YIELDING {
+                        return false;
+                    }
+                    yield_now();
+                }
+                Ok(None) if spins > 0 => spins -= 1,
                 _ => return false,
             }
         };

@@ -136,6 +136,10 @@ impl State {
         }
     }
 
+    pub(super) fn report_loss(&self, peer: PeerId) {
+        self.bootstrap.report_loss(self.bootstrap.seat().credentials.me.with_rank(peer as usize));
+    }
+
     /// Asks the background thread to look in at least this often.
     #[inline]
     pub(super) fn need(&mut self, pace: Pace) {

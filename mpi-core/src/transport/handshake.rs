@@ -28,6 +28,11 @@ pub struct ProcessId {
 }
 
 impl ProcessId {
+    /// The process at `rank` in `job`.
+    pub fn new(job: u64, rank: usize) -> Self {
+        Self { job, rank: rank as u64 }
+    }
+
     /// The random number of the process's job.
     pub fn job(&self) -> u64 {
         self.job
@@ -77,9 +82,14 @@ impl Credentials {
         Ok(Self { me: ProcessId { job: getrandom::u64()?, rank: 0 }, secret: Secret(random()?) })
     }
 
+    /// The credentials of any process of a job that has this secret, such as a spawned one.
+    pub fn with_id(&self, me: ProcessId) -> Self {
+        Self { me, secret: self.secret.clone() }
+    }
+
     /// The credentials of another rank of the same job.
     pub fn with_rank(&self, rank: usize) -> Self {
-        Self { me: self.me.with_rank(rank), secret: self.secret.clone() }
+        self.with_id(self.me.with_rank(rank))
     }
 
     /// The caller's side of the handshake. It fails unless the listener is `peer`.

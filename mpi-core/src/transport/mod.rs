@@ -30,12 +30,14 @@ pub struct Seat {
     pub ranks_on_host: usize,
     /// Whether this host has more ranks than cores.
     pub crowded: bool,
+    /// Whether processes on other hosts may call, now or after a spawn.
+    pub spans_hosts: bool,
 }
 
 impl Seat {
-    /// The seat of a rank in a job of `size` on one host with `cores` cores.
+    /// The seat of a rank in a job of `size` on one host with `cores` cores. For any other, change its fields.
     pub fn on_one_host(credentials: Credentials, size: usize, cores: usize) -> Self {
-        Self { credentials, size, ranks_on_host: size, crowded: size > cores }
+        Self { credentials, size, ranks_on_host: size, crowded: size > cores, spans_hosts: false }
     }
 
     /// The rank in the job.

@@ -94,9 +94,8 @@ impl Verdict {
     }
 }
 
-/// Only eight bits of a status survive, and a failure must not turn into 0.
 pub(super) fn aborted(rank: usize, code: i32) -> Failure {
-    let status = if code != 0 && code as u8 == 0 { 1 } else { code as u8 };
+    let status = mpi_core::bootstrap::abort_status(code);
     Failure::new(status, format!("rank {rank} on {} aborted the job with code {code}", sys::host_name()))
 }
 

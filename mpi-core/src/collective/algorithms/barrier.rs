@@ -20,7 +20,8 @@ pub async fn barrier(call: &Call, algorithm: Algorithm) -> Result<()> {
         _ => {
             let (mut distance, wrap) = (1, |rank: usize| if rank < size { rank } else { rank - size });
             while distance < size {
-                call.swap(Some(wrap(rank + distance)), &[], Some(wrap(rank + size - distance)), &mut []).await?;
+                call.swap(Some(wrap(rank + distance)), &[], Some(wrap(rank + size - distance)), &mut [])
+                    .await?;
                 distance *= 2;
             }
             Ok(())

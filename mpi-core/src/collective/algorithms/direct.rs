@@ -62,7 +62,11 @@ pub async fn spread<'b>(
     exchange_many(call, parcels, places.collect()).await
 }
 
-async fn exchange_many(call: &Call, parcels: Vec<(usize, Parcel<'_>)>, places: Vec<(usize, &mut [u8])>) -> Result<()> {
+async fn exchange_many(
+    call: &Call,
+    parcels: Vec<(usize, Parcel<'_>)>,
+    places: Vec<(usize, &mut [u8])>,
+) -> Result<()> {
     let in_blocks = parcels.first().is_some_and(|(_, parcel)| parcel.is_block());
     let send = |(to, parcel)| call.send_parcel(to, parcel);
     if in_blocks || places.iter().all(|(_, into)| into.len() <= SMALL_BYTES) {

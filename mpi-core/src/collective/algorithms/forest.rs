@@ -38,7 +38,9 @@ impl Forest {
     }
 
     pub fn encode(self) -> Result<Encoding> {
-        let plain = |(ranks, bytes): (Range<usize>, Encoding)| (ranks.start, ranks.end, Bytes::from(bytes.into_vec()));
+        let plain = |(ranks, bytes): (Range<usize>, Encoding)| {
+            (ranks.start, ranks.end, Bytes::from(bytes.into_vec()))
+        };
         encode(&Vec::from_iter(self.0.into_iter().map(plain)))
     }
 
@@ -47,7 +49,9 @@ impl Forest {
         let theirs: Vec<(usize, usize, Bytes)> = decode(theirs).unwrap_or_default();
         call.require(!theirs.is_empty(), || "got a damaged part of a reduction".into())?;
         let mut all = std::mem::take(&mut self.0);
-        all.extend(theirs.into_iter().map(|(start, end, bytes)| (start..end, Encoding::from_vec(bytes.into()))));
+        all.extend(
+            theirs.into_iter().map(|(start, end, bytes)| (start..end, Encoding::from_vec(bytes.into()))),
+        );
         all.sort_by_key(|(ranks, _)| ranks.start);
         all.into_iter().try_for_each(|(ranks, bytes)| self.add(call, operand, ranks, bytes))
     }

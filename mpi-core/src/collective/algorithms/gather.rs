@@ -35,9 +35,14 @@ pub async fn to_rank_0<T: Pod + Send + Sync>(
     let (start, mut half) = (|rank: usize| counts.before(rank.min(size)), 1);
     while rank & half == 0 && half < size {
         if rank + half < size {
-            call.receive(rank + half, bytes_of_mut(&mut all[start(rank + half)..start(rank + 2 * half)])).await?;
+            call.receive(rank + half, bytes_of_mut(&mut all[start(rank + half)..start(rank + 2 * half)]))
+                .await?;
         }
         half *= 2;
     }
-    if rank == 0 { Ok(()) } else { call.send(rank - half, bytes_of(&all[start(rank)..start(rank + half)])).await }
+    if rank == 0 {
+        Ok(())
+    } else {
+        call.send(rank - half, bytes_of(&all[start(rank)..start(rank + half)])).await
+    }
 }

@@ -35,7 +35,8 @@ impl<T: Pod + Send + Sync> Slots<T> {
                 }
                 Ok(())
             };
-            let sending = direct::Sending::start(pieces.map(|(to, piece)| call.send_parcel(to, call.parcel(piece))))?;
+            let sending =
+                direct::Sending::start(pieces.map(|(to, piece)| call.send_parcel(to, call.parcel(piece))))?;
             return sending.and(receives).await;
         }
         let mut places = Vec::new();
@@ -76,11 +77,11 @@ impl<T: Pod + Send + Sync> Slots<T> {
                     let own = own.take_if(|_| kept == rank);
                     let [kept, other] = slots.get_disjoint_mut([kept, other]).expect("two slots");
                     let (kept, other) = (&mut kept[part()], &other[part()]);
-match (own, side) {
-    (None, _) => combine(kept, bytes_of(other), side, operator),
-    (Some(own), Side::Left) => combine_into(kept, other, own, operator),
-    (Some(own), Side::Right) => combine_into(kept, own, other, operator),
-}
+                    match (own, side) {
+                        (None, _) => combine(kept, bytes_of(other), side, operator),
+                        (Some(own), Side::Left) => combine_into(kept, other, own, operator),
+                        (Some(own), Side::Right) => combine_into(kept, own, other, operator),
+                    }
                 }
                 half *= 2;
             }
@@ -103,7 +104,8 @@ pub async fn reduce<T: Pod + Send + Sync>(
     let ((rank, size), mut slots) = (call.place(), Slots::new(call));
     let segment = size * (PIECE_BYTES / size_of::<T>().max(1)).max(1);
     for (at, into) in into.chunks_mut(segment).enumerate() {
-        let (counts, given) = (Counts::even(into.len(), size), items.map(|items| &items[at * segment..][..into.len()]));
+        let (counts, given) =
+            (Counts::even(into.len(), size), items.map(|items| &items[at * segment..][..into.len()]));
         slots.fill(call, counts.pieces(call, given.unwrap_or(into)).1, counts.of(rank)).await?;
         let (share, places) = counts.places(call, into);
         let echo = call.others().next().filter(|&next| root != Some(rank) && slots.0[next].is_shared());

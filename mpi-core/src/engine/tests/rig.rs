@@ -2,7 +2,7 @@
 
 use crate::engine::credit::Limits;
 use crate::engine::{Engine, PeerId};
-use crate::transport::{Credentials, Link, Seat};
+use crate::transport::{Credentials, Link, ProcessId, Seat};
 use crate::{Bootstrap, Comm, Result};
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -22,11 +22,11 @@ impl Bootstrap for Seated {
 
     async fn finish(&self) {}
 
-    async fn has_finished(&self, _: usize) -> bool {
+    async fn has_finished(&self, _: ProcessId) -> bool {
         false
     }
 
-    fn report_loss(&self, _: usize) {}
+    fn report_loss(&self, _: ProcessId) {}
 
     fn abort(&self, code: i32) -> ! {
         panic!("aborted with {code}")
