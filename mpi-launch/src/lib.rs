@@ -6,9 +6,12 @@
 
 mod agent;
 mod client;
+pub mod hosts;
 mod job;
 mod launcher;
 mod protocol;
+#[cfg(test)]
+mod seeded;
 mod signals;
 mod sys;
 mod wire;
