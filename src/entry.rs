@@ -26,6 +26,7 @@ pub struct Settings {
     ranks: Option<usize>,
     timeout: Option<u64>,
     transport: Option<&'static str>,
+    survive_failures: bool,
 }
 
 impl Settings {
@@ -42,6 +43,11 @@ impl Settings {
     /// A test's transport.
     pub fn transport(self, name: &'static str) -> Self {
         Self { transport: Some(name), ..self }
+    }
+
+    /// Whether the other ranks go on when one dies.
+    pub fn survive_failures(self, survive_failures: bool) -> Self {
+        Self { survive_failures, ..self }
     }
 }
 
@@ -65,25 +71,25 @@ impl<E: Debug> Outcome for Result<(), E> {
 
 /// The body of `#[main]`.
 pub fn main<F: Future<Output: Outcome>>(settings: Settings, rank: impl FnOnce(Comm) -> F) -> ExitCode {
-    if be_agent_or_rank(rank) {
+    if be_agent_or_rank(None, rank) {
         return ExitCode::SUCCESS;
     }
     let mut job = own_job(settings.ranks);
     job.arguments = std::env::args_os().skip(1).collect();
+    job.survive_failures = settings.survive_failures;
     job.run().map_or_else(|failure| failure.report(), |()| ExitCode::SUCCESS)
 }
 
 /// The body of `#[test]`. `path` is the test's, with its crate.
 #[track_caller]
 pub fn test<F: Future<Output: Outcome>>(settings: Settings, path: &str, rank: impl FnOnce(Comm) -> F) {
-    if be_agent_or_rank(rank) {
+    let name = path.split_once("::").map_or(path, |(_, name)| name);
+    if be_agent_or_rank(Some(name), rank) {
         exit(0);
     }
-    let name = path.split_once("::").map_or(path, |(_, name)| name);
     let mut job = own_job(settings.ranks.or(Some(TEST_RANKS)));
-    job.arguments = [name, "--exact", "--include-ignored", "--nocapture", "--quiet", "--test-threads=1"]
-        .map(Into::into)
-        .into();
+    job.arguments = mpi_launch::harness_arguments(name, &[]);
+    job.survive_failures = settings.survive_failures;
     job.transport = settings.transport.map(|name| name.parse().unwrap_or_else(|cause| panic!("{cause}")));
     job.timeout = Some(Duration::from_secs(settings.timeout.unwrap_or(TEST_SECONDS)));
     (job.in_test, job.tag_output, job.stdin_rank) = (true, true, None);
@@ -100,14 +106,16 @@ fn own_job(ranks: Option<usize>) -> Job {
 }
 
 /// Returns true if this process was a rank and has succeeded, and false if it is to launch a job.
-fn be_agent_or_rank<F: Future<Output: Outcome>>(rank: impl FnOnce(Comm) -> F) -> bool {
+fn be_agent_or_rank<F: Future<Output: Outcome>>(test: Option<&str>, rank: impl FnOnce(Comm) -> F) -> bool {
     mpi_launch::run_agent_if_asked();
-    Client::has_ticket() && be_rank(rank).unwrap_or_else(|error| fail(&error.to_string()))
+    Client::has_ticket() && be_rank(test, rank).unwrap_or_else(|error| fail(&error.to_string()))
 }
 
-fn be_rank<F: Future<Output: Outcome>>(rank: impl FnOnce(Comm) -> F) -> Result<bool> {
+fn be_rank<F: Future<Output: Outcome>>(test: Option<&str>, rank: impl FnOnce(Comm) -> F) -> Result<bool> {
     let background = Background::start()?;
-    let Some(client) = block_on(background.run(Client::check_in()))?.map(Arc::new) else { return Ok(false) };
+    let Some(mut client) = block_on(background.run(Client::check_in()))? else { return Ok(false) };
+    test.inspect(|test| client.set_test(test));
+    let client = Arc::new(client);
     let universe = block_on(Universe::join(background.into(), client.clone(), Builder::default()))?;
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     if std::env::var_os("TOKIO_WORKER_THREADS").is_none() {
@@ -118,16 +126,20 @@ fn be_rank<F: Future<Output: Outcome>>(rank: impl FnOnce(Comm) -> F) -> Result<b
     match catch_unwind(AssertUnwindSafe(|| runtime.block_on(rank(universe.world())).failure())) {
         Ok(None) => {}
         Ok(Some(error)) => {
+            client.report_failure();
             if client.has_lost_a_peer() {
                 std::thread::sleep(VICTIM_SILENCE);
             }
             fail(&format!("rank {}: {error}", client.seat().rank()));
         }
-        Err(_) => exit(PANICKED),
+        Err(_) => {
+            client.report_failure();
+            exit(PANICKED)
+        }
     }
     // Tasks that are still running would see their operations fail.
     drop(runtime);
-    block_on(universe.finalize())?;
+    block_on(universe.finalize()).inspect_err(|_| client.report_failure())?;
     Ok(true)
 }
 

@@ -66,6 +66,8 @@ pub struct Job {
     pub tag_output: bool,
     /// The rank that gets the launcher's stdin.
     pub stdin_rank: Option<usize>,
+    /// Whether the other ranks go on when one dies, in this job and in those that it spawns.
+    pub survive_failures: bool,
     /// The caller is a test harness and the ranks are copies of it. Then signals are left
     /// alone, output is captured, and a rank that never joins is a failure.
     pub in_test: bool,
@@ -85,6 +87,7 @@ impl Job {
             timeout: None,
             tag_output: false,
             stdin_rank: Some(0),
+            survive_failures: false,
             in_test: false,
         }
     }
@@ -99,13 +102,15 @@ impl Job {
 }
 
 /// Why a job did not succeed.
-#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Failure {
     /// The status for the launcher to exit with.
     pub status: u8,
     reason: String,
     pub(crate) interrupted: bool,
     output_lost: bool,
+    /// It was printed when it happened, since other jobs went on.
+    pub(crate) printed: bool,
 }
 
 impl Failure {
@@ -115,7 +120,7 @@ impl Failure {
     pub(crate) const NOT_FOUND: u8 = 127;
 
     pub(crate) fn new(status: u8, reason: impl fmt::Display) -> Self {
-        Self { status, reason: reason.to_string(), interrupted: false, output_lost: false }
+        Self { status, reason: reason.to_string(), interrupted: false, output_lost: false, printed: false }
     }
 
     pub(crate) fn with_output_lost(self) -> Self {
@@ -126,17 +131,21 @@ impl Failure {
         }
     }
 
+    pub(crate) fn line(&self) -> String {
+        format!("mpi-launch: {self}\n")
+    }
+
     /// Prints the reason as the launcher's last word, and gives the status.
     ///
     /// After Ctrl-C at a terminal the process dies of that signal instead, since only that stops a
     /// script which is running it.
     pub fn report(&self) -> ExitCode {
         let mut stderr = std::io::stderr();
-        if !self.output_lost
-            || poll(&mut [PollFd::new(&stderr, PollFlags::OUT)], Some(&Timespec::default())) == Ok(1)
-        {
+        let has_room =
+            || poll(&mut [PollFd::new(&stderr, PollFlags::OUT)], Some(&Timespec::default())) == Ok(1);
+        if !self.printed && (!self.output_lost || has_room()) {
             // Nobody is left to tell if stderr is closed.
-            let _ = stderr.write_all(format!("mpi-launch: {self}\n").as_bytes());
+            let _ = stderr.write_all(self.line().as_bytes());
         }
         let has_terminal =
             || File::open("/dev/tty").is_ok_and(|terminal| tcgetpgrp(terminal) == Ok(getpgrp()));

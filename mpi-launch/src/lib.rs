@@ -17,5 +17,6 @@ mod sys;
 mod wire;
 
 pub use agent::run_agent_if_asked;
-pub use client::Client;
+pub use client::{Client, harness_arguments};
 pub use job::{Failure, Job, TRANSPORT_VARIABLE, TransportChoice};
+pub use launcher::Embedded;

@@ -1,10 +1,15 @@
-//! What launcher, agent and ranks say to each other.
+//! What launcher, agents and ranks say to each other.
 
 use crate::Failure;
 use bytes::Bytes;
-use mpi_core::transport::Credentials;
+use mpi_core::bootstrap::SpawnOrder;
+use mpi_core::transport::{Credentials, ProcessId};
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::path::PathBuf;
+
+pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// Set for a process that is to be an agent. Its stdin is then the link to the launcher.
 pub(crate) const AGENT_VARIABLE: &str = "ASYNC_MPI_AGENT";
@@ -13,29 +18,58 @@ pub(crate) const TICKET_VARIABLE: &str = "ASYNC_MPI_TICKET";
 
 pub(crate) const ENDING_SIGNALS: [i32; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM];
 
+pub(crate) type Variables = BTreeMap<OsString, OsString>;
+
+/// One host's share of a job.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Plan {
+    /// Those of the job's rank 0.
+    pub credentials: Credentials,
+    pub size: usize,
+    pub spans_hosts: bool,
+    pub batches: Vec<Batch>,
+    pub stdin_rank: Option<usize>,
+    pub letter: Option<Bytes>,
+}
+
+impl Plan {
+    pub fn job(&self) -> u64 {
+        self.credentials.me.job()
+    }
+
+    pub fn ranks_on_host(&self) -> usize {
+        self.batches.iter().map(|batch| batch.ranks.len()).sum()
+    }
+}
+
+/// Ranks that are started alike.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Batch {
     pub program: OsString,
     pub arguments: Vec<OsString>,
-    pub variables: Vec<(OsString, OsString)>,
-    pub ranks: usize,
-    pub credentials: Credentials,
-    pub stdin_rank: Option<usize>,
+    /// What `variables` are added to, in place of the agent's own.
+    pub environment: Option<Variables>,
+    pub variables: Variables,
+    pub directory: Option<PathBuf>,
+    pub ranks: Vec<usize>,
 }
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum ToAgent {
     Start(Plan),
-    TellAll(ToRank),
-    Tell(usize, ToRank),
-    Signal(i32),
+    TellAll(u64, ToRank),
+    Tell(ProcessId, ToRank),
+    /// For one rank of a job, or for all.
+    Signal(u64, Option<usize>, i32),
     /// Bytes for the stdin of the plan's rank. Empty at its end.
     Input(Bytes),
-    /// This much of each stream has been dealt with, so as much more may come.
-    OutputTaken([usize; 2]),
+    /// This much of the stream has been dealt with, so as much more may come.
+    OutputTaken(Stream, usize),
+    /// End whatever is left, and close the link.
+    End,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) enum Stream {
     Out,
     Err,
@@ -49,19 +83,18 @@ pub(crate) enum Exit {
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum ToLauncher {
-    Said(usize, FromRank),
-    /// The rank's connection has closed.
-    Left(usize),
+    Said(ProcessId, FromRank),
     /// It comes after all that the rank said.
-    Exited(usize, Exit),
-    /// Empty at the stream's end.
-    Output(usize, Stream, Bytes),
+    Exited(ProcessId, Exit),
+    /// Empty at the end of a stream that has had any.
+    Output(ProcessId, Stream, Bytes),
     InputTaken,
     /// The agent has been asked to end.
     Signalled(i32),
-    Failed(Failure),
-    /// No process of the job is left, and all output has been sent.
-    Done,
+    /// The job could not be started.
+    Failed(u64, Failure),
+    /// No rank of the job is left on this host, and all its output has been sent.
+    Done(u64),
 }
 
 /// A rank's first message.
@@ -76,7 +109,10 @@ pub(crate) enum Admission {
     Admitted {
         credentials: Credentials,
         size: usize,
-        cores: usize,
+        ranks_on_host: usize,
+        crowded: bool,
+        spans_hosts: bool,
+        letter: Option<Bytes>,
     },
     /// The ticket's rank is running, so the caller is a program that it has started.
     NotARank,
@@ -87,13 +123,33 @@ pub(crate) enum Admission {
 pub(crate) enum FromRank {
     Card(Bytes),
     Finished,
-    HasFinished(usize),
-    Lost(usize),
+    /// The agent also says this for a rank whose connection has closed.
+    Left,
+    /// Its function has panicked or returned an error.
+    Failing,
+    HasFinished(ProcessId),
+    Lost(ProcessId),
     Abort(i32),
+    Spawn(Spawn),
+    Tie(u64, bool),
+    Kill(u64, Option<usize>),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Spawn {
+    /// The spawner picks the id, so that it can call the job off at any moment.
+    pub job: u64,
+    /// Every program has a path, and a directory if the spawner has one.
+    pub order: SpawnOrder,
+    /// The spawner's, for children on its own host.
+    pub environment: Variables,
 }
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum ToRank {
-    Cards(Vec<Bytes>),
-    HasFinished(usize, bool),
+    /// Those of the rank's own job, or of one that it has spawned.
+    Cards(u64, Vec<Bytes>),
+    SpawnFailed(u64, String),
+    HasFinished(ProcessId, bool),
+    Died(ProcessId),
 }

@@ -5,6 +5,9 @@ use rustix::process::{
     Pid, Resource, Rlimit, Signal, WaitId, WaitIdOptions, WaitOptions, getpid, getppid, getrlimit,
     kill_process, set_child_subreaper, set_parent_process_death_signal, setrlimit, waitid, waitpid,
 };
+use std::os::fd::OwnedFd;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixStream};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::{fs, io};
@@ -16,6 +19,31 @@ pub(crate) fn cores() -> usize {
 
 pub(crate) fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
+pub(crate) fn random_word() -> io::Result<String> {
+    Ok(format!("{:016x}{:016x}", getrandom::u64()?, getrandom::u64()?))
+}
+
+/// Listens on a socket that has a name but no file. Anybody may call it: see [`own_users_peer`].
+pub(crate) fn listen(name: &str) -> io::Result<tokio::net::UnixListener> {
+    tokio::net::UnixListener::bind(format!("\0{name}"))
+}
+
+pub(crate) fn call(name: &str) -> io::Result<UnixStream> {
+    UnixStream::connect_addr(&SocketAddr::from_abstract_name(name)?)
+}
+
+/// The process at the other end. It is an error if that is another user's.
+pub(crate) fn own_users_peer(socket: &tokio::net::UnixStream) -> io::Result<Option<i32>> {
+    let peer = socket.peer_cred()?;
+    let is_ours = peer.uid() == rustix::process::geteuid().as_raw();
+    if is_ours { Ok(peer.pid()) } else { Err(io::ErrorKind::PermissionDenied.into()) }
+}
+
+/// A descriptor that becomes readable when the process ends.
+pub(crate) fn process_handle(pid: Pid) -> io::Result<OwnedFd> {
+    Ok(rustix::process::pidfd_open(pid, rustix::process::PidfdFlags::empty())?)
 }
 
 /// Has the kernel kill the command's process when the calling thread ends.
@@ -39,6 +67,13 @@ pub(crate) fn allow_open_files(needed: usize) -> io::Result<()> {
         setrlimit(Resource::Nofile, Rlimit { current: Some(needed as u64), ..limit }).map_err(refusal)?;
     }
     Ok(())
+}
+
+/// Raises the soft limit as far as is allowed and of any use.
+pub(crate) fn allow_many_open_files() {
+    let most = getrlimit(Resource::Nofile).maximum.unwrap_or(u64::MAX).min(1 << 16);
+    // What needs more fails with an error of its own.
+    let _ = allow_open_files(most as usize);
 }
 
 pub(crate) fn restore_default_action(signal: i32) {

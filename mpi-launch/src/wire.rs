@@ -4,7 +4,9 @@ use bytes::Bytes;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::io;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::net::UnixStream;
+use tokio::net::unix::OwnedReadHalf;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
 const LONGEST: u32 = 64 << 20;
@@ -22,6 +24,19 @@ pub(crate) async fn read<T: DeserializeOwned>(stream: &mut (impl AsyncRead + Unp
     let mut body = Vec::new();
     stream.take(len.into()).read_to_end(&mut body).await?;
     rmp_serde::from_slice(&body).map_err(|cause| io::Error::new(io::ErrorKind::InvalidData, cause))
+}
+
+pub(crate) fn asynchronous(socket: std::os::unix::net::UnixStream) -> io::Result<UnixStream> {
+    socket.set_nonblocking(true)?;
+    UnixStream::from_std(socket)
+}
+
+/// Splits a socket, and starts the task that writes to it.
+pub(crate) fn converse(socket: UnixStream) -> (BufReader<OwnedReadHalf>, Mouth) {
+    let (reader, writer) = socket.into_split();
+    let (mouth, writing) = Mouth::new(writer);
+    tokio::spawn(writing);
+    (BufReader::new(reader), mouth)
 }
 
 /// A queue in front of a stream, so that saying something never waits. A broken stream shows on

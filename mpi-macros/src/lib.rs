@@ -10,31 +10,38 @@ use syn::{Expr, ItemFn};
 ///
 /// Run without a launcher, the program launches itself with `ranks = N` processes, or one per core.
 /// Under a launcher, the launcher's count wins. The function runs on a multi-threaded tokio runtime,
-/// and may return `()` or any `Result<(), E>`. An error or a panic ends the whole job.
+/// and may return `()` or any `Result<(), E>`. An error or a panic ends the whole job, unless
+/// `survive_failures = true` lets the other ranks, and those of spawned jobs, go on after a death.
 #[proc_macro_attribute]
 pub fn main(settings: TokenStream, function: TokenStream) -> TokenStream {
-    expand(settings, function, &["ranks"], |settings, ItemFn { attrs, vis, sig, block, .. }| {
-        let name = &sig.ident;
-        quote! {
-            #(#attrs)*
-            #vis fn #name() -> ::std::process::ExitCode {
-                #sig #block
-                ::async_mpi::entry::main(#settings, #name)
+    expand(
+        settings,
+        function,
+        &["ranks", "survive_failures"],
+        |settings, ItemFn { attrs, vis, sig, block, .. }| {
+            let name = &sig.ident;
+            quote! {
+                #(#attrs)*
+                #vis fn #name() -> ::std::process::ExitCode {
+                    #sig #block
+                    ::async_mpi::entry::main(#settings, #name)
+                }
             }
-        }
-    })
+        },
+    )
 }
 
 /// Makes `async fn name(world: Comm)` a test that runs in real processes.
 ///
 /// It takes `ranks = N` (default 2), `timeout = SECONDS` (default 60), and
-/// `transport = "auto"`, `"shm"` or `"tcp"`. The test passes if every rank does.
+/// `transport = "auto"`, `"shm"` or `"tcp"`. The test passes if every rank does. With
+/// `survive_failures = true` ranks may die, but a panic or an error in the test's own world still fails it.
 #[proc_macro_attribute]
 pub fn test(settings: TokenStream, function: TokenStream) -> TokenStream {
     expand(
         settings,
         function,
-        &["ranks", "timeout", "transport"],
+        &["ranks", "timeout", "transport", "survive_failures"],
         |settings, ItemFn { attrs, vis, sig, block, .. }| {
             let name = &sig.ident;
             quote! {

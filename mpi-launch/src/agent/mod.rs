@@ -1,25 +1,31 @@
-//! The agent: the parent of a host's ranks. It passes on what they say and print, and leaves none of
-//! them or their descendants behind, whether the job ends or the launcher dies.
+//! The agent: the parent of a host's ranks, whichever job they belong to. It passes on what they say
+//! and print, and leaves none of them behind, whether their job ends or the launcher dies.
 
 mod door;
 mod pipes;
+mod process;
 mod ranks;
+mod reaper;
 
-pub(crate) use door::call;
+pub use process::run_agent_if_asked;
+pub(crate) use reaper::Reaper;
 
-use crate::protocol::{AGENT_VARIABLE, ENDING_SIGNALS, Plan, ToAgent, ToLauncher};
+use crate::protocol::{Batch, Plan, ToAgent, ToLauncher};
 use crate::wire::{self, Mouth};
 use crate::{Failure, sys};
 use door::Door;
-use pipes::Pipes;
+use mpi_core::transport::ProcessId;
+use pipes::{Pipes, Readers};
 use ranks::Ranks;
+use rustix::process::{Pid, WaitOptions, waitpid};
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
 use std::io;
-use std::os::fd::AsFd;
+use std::rc::Rc;
 use std::time::Duration;
-use tokio::io::BufReader;
+use tokio::io::AsyncRead;
 use tokio::net::UnixStream;
-use tokio::net::unix::OwnedReadHalf;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::{JoinSet, spawn_local};
 use tokio::time::timeout;
 
 /// How long the ranks' own children may go on printing after the last rank has ended.
@@ -29,110 +35,119 @@ const AFTERWORD: Duration = Duration::from_millis(100);
 const FILES_PER_RANK: usize = 3;
 const OTHER_FILES: usize = 32;
 
-/// If a launcher has started this process to be its agent, does that work and exits.
-pub fn run_agent_if_asked() {
-    if std::env::var_os(AGENT_VARIABLE).is_none() {
-        return;
-    }
-    // Ranks are started from this thread, which lives as long as the process.
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let served = runtime.and_then(|runtime| {
-        let served = runtime.block_on(serve());
-        // Ranks that saw their connections close would take the agent for dead.
-        sys::end_descendants(&[]);
-        served
-    });
-    if let Err(cause) = &served {
-        Failure::new(Failure::OF_LAUNCHER, format!("the agent on {} failed: {cause}", sys::host_name()))
-            .report();
-    }
-    std::process::exit(served.is_err().into());
+/// It runs in a `LocalSet`, on a thread that outlives the ranks, since they die with that thread.
+pub(crate) struct Agent {
+    /// The launcher's name for this host.
+    host: String,
+    launcher: Mouth,
+    door: Rc<Door>,
+    pipes: Pipes,
+    reaper: Reaper,
+    jobs: RefCell<HashMap<u64, Rc<Ranks>>>,
+    /// Those of all jobs.
+    ranks: Cell<usize>,
 }
 
-async fn serve() -> io::Result<()> {
-    // Out of the launcher's group and away from its terminal, so that what kills the launcher spares the
-    // agent, and a rank that opens the terminal gets an error and is not stopped.
-    rustix::process::setsid()?;
-    sys::adopt_orphans()?;
-    let link = std::os::unix::net::UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    link.set_nonblocking(true)?;
-    let (orders, writer) = UnixStream::from_std(link)?.into_split();
-    let mut orders = BufReader::new(orders);
-    let (launcher, writing) = Mouth::new(writer);
-    tokio::spawn(writing);
-    pass_on_signals(&launcher)?;
-    // The launcher may have been killed already.
-    let Ok(ToAgent::Start(plan)) = wire::read(&mut orders).await else {
-        return Ok(());
-    };
-    let (door, pipes, ranks) =
-        (Door::open(&plan, launcher.clone())?, Pipes::new(launcher.clone()), Ranks::default());
-    tokio::select! {
-        () = obey(orders, &door, &pipes, &ranks) => Ok(()),
-        Err(cause) = tend(&plan, &launcher, &door, &pipes, &ranks) => Err(cause),
+/// What a job has running on this host.
+struct Share {
+    plan: Rc<Plan>,
+    ranks: Rc<Ranks>,
+    readers: Readers,
+    exits: JoinSet<()>,
+}
+
+impl Agent {
+    pub fn new(host: String, launcher: Mouth, reaper: Reaper) -> io::Result<Rc<Self>> {
+        let (door, pipes) = (Door::open(launcher.clone())?, Pipes::new(launcher.clone()));
+        Ok(Rc::new(Self { host, launcher, door, pipes, reaper, jobs: RefCell::default(), ranks: 0.into() }))
     }
-}
 
-/// A scheduler signals every process of a job. The launcher decides what that means.
-fn pass_on_signals(launcher: &Mouth) -> io::Result<()> {
-    let launcher = launcher.clone();
-    let heard = move |number| {
-        if ENDING_SIGNALS.contains(&number) {
-            launcher.say(&ToLauncher::Signalled(number));
-        }
-    };
-    crate::signals::listen(&[libc::SIGUSR1, libc::SIGUSR2], heard)
-}
-
-/// Returns when the launcher closes the link.
-async fn obey(mut orders: BufReader<OwnedReadHalf>, door: &Door, pipes: &Pipes, ranks: &Ranks) {
-    while let Ok(order) = wire::read(&mut orders).await {
-        match order {
-            ToAgent::Start(_) => break,
-            ToAgent::TellAll(message) => door.tell(.., &message),
-            ToAgent::Tell(rank, message) => door.tell(rank..=rank, &message),
-            ToAgent::Signal(number) => ranks.signal(number),
-            ToAgent::Input(bytes) => pipes.feed(bytes),
-            ToAgent::OutputTaken(bytes) => pipes.allow(bytes),
-        }
+    /// Serves a rank that lives in this very process.
+    pub fn welcome(&self, process: ProcessId, socket: UnixStream) {
+        self.door.welcome(process, socket);
     }
-    ranks.signal(libc::SIGKILL);
-}
 
-async fn tend(plan: &Plan, launcher: &Mouth, door: &Door, pipes: &Pipes, ranks: &Ranks) -> io::Result<()> {
-    let mut deaths = signal(SignalKind::child())?;
-    let room = sys::allow_open_files(FILES_PER_RANK * plan.ranks + OTHER_FILES).inspect_err(|cause| {
-        let text = format!("cannot start {} ranks on {}: {cause}", plan.ranks, sys::host_name());
-        launcher.say(&ToLauncher::Failed(Failure::new(Failure::OF_LAUNCHER, text)));
-    });
-    for rank in 0..room.map_or(0, |()| plan.ranks) {
-        match ranks.start(plan, rank, &door.ticket(rank)) {
-            Ok(child) => pipes.attach(rank, child)?,
-            Err(failure) => {
-                launcher.say(&ToLauncher::Failed(failure));
-                break;
+    /// Returns when the launcher says so, or the link ends.
+    pub async fn obey(self: &Rc<Self>, mut orders: impl AsyncRead + Unpin) {
+        while let Ok(order) = wire::read(&mut orders).await {
+            match order {
+                ToAgent::Start(plan) => {
+                    let (plan, ranks) = (Rc::new(plan), Rc::<Ranks>::default());
+                    self.jobs.borrow_mut().insert(plan.job(), ranks.clone());
+                    let share = Share { plan, ranks, readers: Readers::default(), exits: JoinSet::new() };
+                    spawn_local(self.clone().tend(share));
+                }
+                ToAgent::TellAll(job, message) => self.door.tell(job, None, &message),
+                ToAgent::Tell(to, message) => self.door.tell(to.job(), Some(to.rank()), &message),
+                ToAgent::Signal(job, rank, number) => {
+                    self.jobs.borrow().get(&job).into_iter().for_each(|ranks| ranks.signal(rank, number));
+                }
+                ToAgent::Input(bytes) => self.pipes.feed(bytes),
+                ToAgent::OutputTaken(stream, bytes) => self.pipes.allow(stream, bytes),
+                ToAgent::End => break,
             }
         }
-        // The job may be ended while it starts.
-        tokio::task::yield_now().await;
-        if ranks.are_doomed() {
-            break;
-        }
     }
-    while ranks.any_running() {
-        for (rank, exit) in ranks.reap() {
-            door.hear_out(rank).await;
-            launcher.say(&ToLauncher::Exited(rank, exit));
-        }
-        if ranks.any_running() {
-            deaths.recv().await;
-        }
+
+    pub fn kill_all(&self) {
+        self.jobs.borrow().values().for_each(|ranks| ranks.signal(None, libc::SIGKILL));
     }
-    // A wrapper may have ended before the program that is still cleaning up behind it.
-    while timeout(AFTERWORD, pipes.drained()).await.is_err() && ranks.are_in_grace() {}
-    sys::end_descendants(&[]);
-    pipes.close();
-    pipes.drained().await;
-    launcher.say(&ToLauncher::Done);
-    Ok(())
+
+    async fn tend(self: Rc<Self>, mut share: Share) {
+        let (job, count) = (share.plan.job(), share.plan.ranks_on_host());
+        self.ranks.update(|ranks| ranks + count);
+        if let Err(failure) = self.start_all(&mut share).await {
+            self.launcher.say(&ToLauncher::Failed(job, failure));
+        }
+        while share.exits.join_next().await.is_some() {}
+        // A wrapper may have ended before the program that is still cleaning up behind it.
+        while timeout(AFTERWORD, share.readers.drained()).await.is_err() && share.ranks.are_in_grace() {}
+        share.ranks.signal(None, libc::SIGKILL);
+        share.readers.close();
+        share.readers.drained().await;
+        self.door.forget(job);
+        self.jobs.borrow_mut().remove(&job);
+        self.ranks.update(|ranks| ranks - count);
+        self.launcher.say(&ToLauncher::Done(job));
+    }
+
+    async fn start_all(self: &Rc<Self>, share: &mut Share) -> Result<(), Failure> {
+        let plan = share.plan.clone();
+        let files = (FILES_PER_RANK + self.reaper.files_per_child()) * self.ranks.get();
+        let tickets = sys::allow_open_files(files.max(plan.size) + OTHER_FILES)
+            .and_then(|()| self.door.issue(&plan))
+            .map_err(|cause| {
+                let text = format!("cannot start {} ranks on {}: {cause}", plan.ranks_on_host(), self.host);
+                Failure::new(Failure::OF_LAUNCHER, text)
+            })?;
+        let ranks = plan.batches.iter().flat_map(|batch| batch.ranks.iter().map(move |&rank| (batch, rank)));
+        for ((batch, rank), ticket) in ranks.zip(tickets) {
+            // The job may be ended while it starts.
+            if share.ranks.are_doomed() {
+                break;
+            }
+            self.start(share, batch, rank, &ticket)
+                .map_err(|cause| ranks::cannot_start(batch, rank, &self.host, &cause))?;
+            tokio::task::yield_now().await;
+        }
+        Ok(())
+    }
+
+    fn start(self: &Rc<Self>, share: &mut Share, batch: &Batch, rank: usize, ticket: &str) -> io::Result<()> {
+        let child = share.ranks.start(&share.plan, batch, rank, ticket)?;
+        let (pid, process) = (Pid::from_child(&child), ProcessId::new(share.plan.job(), rank));
+        let (agent, ranks) = (self.clone(), share.ranks.clone());
+        let ended = self.reaper.watch(pid).inspect_err(|_| {
+            ranks.signal(Some(rank), libc::SIGKILL);
+            let _ = waitpid(Some(pid), WaitOptions::empty());
+            ranks.note_reaped(rank);
+        })?;
+        share.exits.spawn_local(async move {
+            let Ok(exit) = ended.await else { return };
+            ranks.note_reaped(rank);
+            agent.door.hear_out(process).await;
+            agent.launcher.say(&ToLauncher::Exited(process, exit));
+        });
+        self.pipes.attach(process, child, &mut share.readers)
+    }
 }

@@ -4,6 +4,7 @@
 use crate::protocol::{Stream, ToLauncher};
 use crate::wire::Mouth;
 use bytes::Bytes;
+use mpi_core::transport::ProcessId;
 use std::cell::RefCell;
 use std::io;
 use std::process::Child;
@@ -22,41 +23,38 @@ pub(super) struct Pipes {
     launcher: Mouth,
     /// By stream.
     windows: [Arc<Semaphore>; 2],
-    /// No process of the job is left to write.
-    closing: watch::Sender<bool>,
-    readers: tokio::sync::Mutex<JoinSet<()>>,
     input: UnboundedSender<Bytes>,
     /// Until its rank has been started.
     unclaimed_input: RefCell<Option<UnboundedReceiver<Bytes>>>,
+}
+
+/// The tasks that read one job's output.
+#[derive(Default)]
+pub(super) struct Readers {
+    tasks: JoinSet<()>,
+    /// No process of the job is left to write.
+    closing: watch::Sender<bool>,
 }
 
 impl Pipes {
     pub fn new(launcher: Mouth) -> Self {
         let (input, unclaimed) = unbounded_channel();
         let windows = [(); 2].map(|()| Arc::new(Semaphore::new(WINDOW_BYTES)));
-        Self {
-            launcher,
-            windows,
-            closing: watch::Sender::new(false),
-            readers: Default::default(),
-            input,
-            unclaimed_input: Some(unclaimed).into(),
-        }
+        Self { launcher, windows, input, unclaimed_input: Some(unclaimed).into() }
     }
 
-    pub fn attach(&self, rank: usize, child: Child) -> io::Result<()> {
-        let mut readers = self.readers.try_lock().map_err(io::Error::other)?;
+    pub fn attach(&self, process: ProcessId, child: Child, readers: &mut Readers) -> io::Result<()> {
         for (stream, pipe) in
             [(Stream::Out, child.stdout.map(Into::into)), (Stream::Err, child.stderr.map(Into::into))]
         {
             let pipe = pipe::Receiver::from_owned_fd(pipe.ok_or(io::ErrorKind::NotConnected)?)?;
-            readers.spawn(relay(
+            readers.tasks.spawn(relay(
                 pipe,
-                rank,
+                process,
                 stream,
                 self.launcher.clone(),
                 self.windows[stream as usize].clone(),
-                self.closing.subscribe(),
+                readers.closing.subscribe(),
             ));
         }
         if let Some(stdin) = child.stdin
@@ -72,30 +70,32 @@ impl Pipes {
         let _ = self.input.send(bytes);
     }
 
-    pub fn allow(&self, bytes: [usize; 2]) {
-        self.windows.iter().zip(bytes).for_each(|(window, bytes)| window.add_permits(bytes));
+    pub fn allow(&self, stream: Stream, bytes: usize) {
+        self.windows[stream as usize].add_permits(bytes);
     }
+}
 
+impl Readers {
     /// Lets an empty pipe count as ended, in case a process outside the job holds it open.
     pub fn close(&self) {
         self.closing.send_replace(true);
     }
 
     /// Finishes when every pipe has been read to its end.
-    pub async fn drained(&self) {
-        let mut readers = self.readers.lock().await;
-        while readers.join_next().await.is_some() {}
+    pub async fn drained(&mut self) {
+        while self.tasks.join_next().await.is_some() {}
     }
 }
 
 async fn relay(
     pipe: pipe::Receiver,
-    rank: usize,
+    process: ProcessId,
     stream: Stream,
     launcher: Mouth,
     window: Arc<Semaphore>,
     mut closing: watch::Receiver<bool>,
 ) {
+    let mut has_spoken = false;
     loop {
         let is_last_call = tokio::select! {
             ready = pipe.readable() => ready.is_err(),
@@ -109,9 +109,12 @@ async fn relay(
             Ok(0) | Err(_) => break,
             Ok(read) => room.split(read).into_iter().for_each(|used| used.forget()),
         }
-        launcher.say(&ToLauncher::Output(rank, stream, piece.into()));
+        has_spoken = true;
+        launcher.say(&ToLauncher::Output(process, stream, piece.into()));
     }
-    launcher.say(&ToLauncher::Output(rank, stream, Bytes::new()));
+    if has_spoken {
+        launcher.say(&ToLauncher::Output(process, stream, Bytes::new()));
+    }
 }
 
 async fn feed(mut stdin: pipe::Sender, mut input: UnboundedReceiver<Bytes>, launcher: Mouth) {

@@ -1,62 +1,78 @@
-//! The rank processes. Each leads a process group, so that a signal also reaches what a wrapper started.
+//! The processes of one job. Each rank leads a process group, so that a signal also reaches what a
+//! wrapper started.
 
-use crate::protocol::{AGENT_VARIABLE, ENDING_SIGNALS, Exit, Plan, TICKET_VARIABLE};
+use crate::protocol::{AGENT_VARIABLE, Batch, ENDING_SIGNALS, Plan, TICKET_VARIABLE};
 use crate::{Failure, sys};
-use rustix::process::{Pid, Signal, WaitOptions, kill_process, kill_process_group, wait};
+use rustix::process::{
+    Pid, Signal, kill_process, kill_process_group, test_kill_process, test_kill_process_group,
+};
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
+#[derive(Clone, Copy)]
+struct Group {
+    leader: Pid,
+    leader_reaped: bool,
+}
+
 #[derive(Default)]
 pub(super) struct Ranks {
-    /// Those not yet reaped, whose ids therefore cannot have been reused.
-    running: RefCell<HashMap<Pid, usize>>,
+    /// By rank, those that may have a process left.
+    groups: RefCell<HashMap<usize, Group>>,
     doomed: Cell<bool>,
     killed: Cell<bool>,
 }
 
 impl Ranks {
-    pub fn start(&self, plan: &Plan, rank: usize, ticket: &str) -> Result<Child, Failure> {
-        let mut command = Command::new(&plan.program);
+    pub fn start(&self, plan: &Plan, batch: &Batch, rank: usize, ticket: &str) -> io::Result<Child> {
+        let mut command = Command::new(&batch.program);
+        if let Some(environment) = &batch.environment {
+            command.env_clear().envs(environment);
+        }
+        if let Some(directory) = &batch.directory {
+            command.current_dir(directory).env("PWD", directory);
+        }
         command
-            .args(&plan.arguments)
-            .envs(plan.variables.iter().cloned())
+            .args(&batch.arguments)
+            .envs(&batch.variables)
             .env_remove(AGENT_VARIABLE)
             .env(TICKET_VARIABLE, ticket)
             .env("ASYNC_MPI_RANK", rank.to_string())
-            .env("ASYNC_MPI_SIZE", plan.ranks.to_string())
+            .env("ASYNC_MPI_SIZE", plan.size.to_string())
             .stdin(if plan.stdin_rank == Some(rank) { Stdio::piped() } else { Stdio::null() })
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .process_group(0);
         sys::die_with_this_thread(&mut command);
-        let child = command.spawn().map_err(|cause| {
-            let status = if cause.kind() == io::ErrorKind::NotFound {
-                Failure::NOT_FOUND
-            } else {
-                Failure::CANNOT_RUN
-            };
-            Failure::new(
-                status,
-                format!("cannot start {:?} as rank {rank} on {}: {cause}", plan.program, sys::host_name()),
-            )
-        })?;
-        self.running.borrow_mut().insert(Pid::from_child(&child), rank);
+        let child = command.spawn()?;
+        self.groups
+            .borrow_mut()
+            .insert(rank, Group { leader: Pid::from_child(&child), leader_reaped: false });
         Ok(child)
     }
 
-    pub fn signal(&self, number: i32) {
+    pub fn note_reaped(&self, rank: usize) {
+        let mut groups = self.groups.borrow_mut();
+        if let Some(group) =
+            groups.remove(&rank).filter(|group| test_kill_process_group(group.leader).is_ok())
+        {
+            groups.insert(rank, Group { leader_reaped: true, ..group });
+        }
+    }
+
+    /// Signals one rank, or all.
+    pub fn signal(&self, rank: Option<usize>, number: i32) {
         let Some(signal) = Signal::from_named_raw(number) else { return };
+        let groups = self.groups.borrow();
+        if let Some(rank) = rank {
+            return groups.get(&rank).into_iter().for_each(|group| group.signal(signal));
+        }
         self.doomed.set(self.doomed.get() || signal == Signal::KILL || ENDING_SIGNALS.contains(&number));
         self.killed.set(self.killed.get() || signal == Signal::KILL);
-        for &pid in self.running.borrow().keys() {
-            // A rank may have left its group.
-            if kill_process_group(pid, signal).is_err() || signal == Signal::KILL {
-                let _ = kill_process(pid, signal);
-            }
-        }
+        groups.values().for_each(|group| group.signal(signal));
     }
 
     /// Whether the launcher has begun to end the job.
@@ -68,20 +84,32 @@ impl Ranks {
     pub fn are_in_grace(&self) -> bool {
         self.doomed.get() && !self.killed.get()
     }
+}
 
-    pub fn any_running(&self) -> bool {
-        !self.running.borrow().is_empty()
+impl Group {
+    fn signal(self, signal: Signal) {
+        if self.leader_reaped {
+            // If the leader's id is in use again, the group ended long ago.
+            if test_kill_process(self.leader).is_err() {
+                let _ = kill_process_group(self.leader, signal);
+            }
+        } else if kill_process_group(self.leader, signal).is_err() || signal == Signal::KILL {
+            // A rank may have left its group.
+            let _ = kill_process(self.leader, signal);
+        }
     }
+}
 
-    /// Reaps every child that has ended, and returns the ranks among them.
-    pub fn reap(&self) -> Vec<(usize, Exit)> {
-        let ended = std::iter::from_fn(|| wait(WaitOptions::NOHANG).ok().flatten());
-        let exits = ended.filter_map(|(pid, status)| {
-            let exit = status
-                .terminating_signal()
-                .map_or(Exit::Code(status.exit_status().unwrap_or(1) as u8), Exit::Signal);
-            Some((self.running.borrow_mut().remove(&pid)?, exit))
-        });
-        exits.collect()
+/// Says why `rank` did not start. The error alone does not tell a missing program from a missing directory.
+pub(super) fn cannot_start(batch: &Batch, rank: usize, host: &str, cause: &io::Error) -> Failure {
+    let what = format!("cannot start {:?} as rank {rank} on {host}", batch.program);
+    match &batch.directory {
+        Some(directory) if !directory.join(".").exists() => {
+            Failure::new(Failure::CANNOT_RUN, format!("{what}: the directory {directory:?}: {cause}"))
+        }
+        _ if cause.kind() == io::ErrorKind::NotFound => {
+            Failure::new(Failure::NOT_FOUND, format!("{what}: {cause}"))
+        }
+        _ => Failure::new(Failure::CANNOT_RUN, format!("{what}: {cause}")),
     }
 }

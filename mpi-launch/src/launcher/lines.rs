@@ -3,7 +3,8 @@
 //! An unfinished line is shown once it has rested for a moment. Its voice then has the floor, and
 //! the others wait until it ends the line or has kept them too long.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
+use std::hash::Hash;
 use std::time::{Duration, Instant};
 
 /// An unfinished line of this age or length is shown.
@@ -15,7 +16,7 @@ const FLOOR_SILENCE: Duration = Duration::from_secs(1);
 const FLOOR_TIME: Duration = Duration::from_secs(5);
 const MOST_WAITING: usize = 16 << 20;
 
-#[derive(Clone, Default)]
+#[derive(Default)]
 struct Speaker {
     unshown: Vec<u8>,
     /// When its oldest unshown byte came. It is in `queue` while this is set.
@@ -23,30 +24,31 @@ struct Speaker {
     ended: bool,
 }
 
-struct Floor {
-    voice: usize,
+struct Floor<V> {
+    voice: V,
     last_word: Instant,
 }
 
 /// The output for one destination.
-pub(super) struct Lines {
-    speakers: Vec<Speaker>,
+pub(super) struct Lines<V> {
+    /// The voices that have not ended, or have something left to show.
+    speakers: HashMap<V, Speaker>,
     /// The voices with unshown bytes, longest waiting first.
-    queue: VecDeque<usize>,
+    queue: VecDeque<V>,
     unshown_bytes: usize,
     /// The voice whose line is on the screen, unfinished.
-    floor: Option<Floor>,
-    tag: Option<fn(usize) -> String>,
+    floor: Option<Floor<V>>,
+    tag: Option<fn(V) -> String>,
     ready: Vec<u8>,
 }
 
-impl Lines {
-    pub fn new(speakers: usize, tag: Option<fn(usize) -> String>) -> Self {
-        let speakers = vec![Speaker::default(); speakers];
+impl<V: Copy + Eq + Hash> Lines<V> {
+    pub fn new(tag: Option<fn(V) -> String>) -> Self {
+        let speakers = HashMap::new();
         Self { speakers, queue: VecDeque::new(), unshown_bytes: 0, floor: None, tag, ready: Vec::new() }
     }
 
-    pub fn push(&mut self, voice: usize, mut bytes: &[u8], now: Instant) {
+    pub fn push(&mut self, voice: V, mut bytes: &[u8], now: Instant) {
         if let Some(floor) = self.floor.as_mut().filter(|floor| floor.voice == voice) {
             floor.last_word = now;
             let line;
@@ -55,7 +57,7 @@ impl Lines {
             self.ready.extend_from_slice(line);
             self.floor.take_if(|_| line.ends_with(b"\n"));
         }
-        let speaker = &mut self.speakers[voice];
+        let speaker = self.speakers.entry(voice).or_default();
         speaker.unshown.extend_from_slice(bytes);
         self.unshown_bytes += bytes.len();
         if !bytes.is_empty() && speaker.since.is_none() {
@@ -64,17 +66,28 @@ impl Lines {
         }
     }
 
-    pub fn end(&mut self, voice: usize) {
-        self.speakers[voice].ended = true;
+    pub fn end(&mut self, voice: V) {
+        self.speaker(voice).ended = true;
+        self.forget_if_done(voice);
+    }
+
+    fn speaker(&mut self, voice: V) -> &mut Speaker {
+        self.speakers.entry(voice).or_default()
+    }
+
+    fn forget_if_done(&mut self, voice: V) {
+        if matches!(self.speakers[&voice], Speaker { ended: true, since: None, .. }) {
+            self.speakers.remove(&voice);
+        }
     }
 
     pub fn end_all(&mut self) {
-        (0..self.speakers.len()).for_each(|voice| self.end(voice));
+        self.speakers.values_mut().for_each(|speaker| speaker.ended = true);
     }
 
     /// When more may be ready without further input.
     pub fn due(&self) -> Option<Instant> {
-        let since = self.speakers[*self.queue.front()?].since?;
+        let since = self.speakers[self.queue.front()?].since?;
         Some(match &self.floor {
             Some(floor) => (floor.last_word.max(since) + FLOOR_SILENCE).min(since + FLOOR_TIME),
             None => since + PROMPT_DELAY,
@@ -85,7 +98,8 @@ impl Lines {
     pub fn take_ready(&mut self, now: Instant) -> Vec<u8> {
         while let Some(due) = self.due() {
             if let Some(floor) = &self.floor {
-                if now < due && self.unshown_bytes <= MOST_WAITING && !self.speakers[floor.voice].ended {
+                let goes_on = self.speakers.get(&floor.voice).is_some_and(|speaker| !speaker.ended);
+                if now < due && self.unshown_bytes <= MOST_WAITING && goes_on {
                     break;
                 }
                 self.ready.push(b'\n');
@@ -94,7 +108,7 @@ impl Lines {
             for voice in std::mem::take(&mut self.queue) {
                 self.show_whole_lines(voice, now);
             }
-            let is_prompt = |&voice: &usize| {
+            let is_prompt = |voice: &V| {
                 let Speaker { unshown, since, ended } = &self.speakers[voice];
                 *ended
                     || unshown.len() > LONGEST_UNSHOWN
@@ -104,29 +118,33 @@ impl Lines {
             else {
                 break;
             };
-            self.show(voice, self.speakers[voice].unshown.len());
-            self.speakers[voice].since = None;
+            self.show(voice, self.speakers[&voice].unshown.len());
+            self.speaker(voice).since = None;
+            self.forget_if_done(voice);
             self.floor = Some(Floor { voice, last_word: now });
         }
         std::mem::take(&mut self.ready)
     }
 
     /// Keeps the voice in the queue if part of a line is left.
-    fn show_whole_lines(&mut self, voice: usize, now: Instant) {
-        if let Some(last) = self.speakers[voice].unshown.iter().rposition(|&byte| byte == b'\n') {
+    fn show_whole_lines(&mut self, voice: V, now: Instant) {
+        if let Some(last) = self.speakers[&voice].unshown.iter().rposition(|&byte| byte == b'\n') {
             self.show(voice, last + 1);
-            let speaker = &mut self.speakers[voice];
+            let speaker = self.speaker(voice);
             speaker.since = (!speaker.unshown.is_empty()).then_some(now);
         }
-        if let Some(since) = self.speakers[voice].since {
-            let place = self.queue.partition_point(|&other| self.speakers[other].since <= Some(since));
+        if let Some(since) = self.speakers[&voice].since {
+            let place = self.queue.partition_point(|other| self.speakers[other].since <= Some(since));
             self.queue.insert(place, voice);
         }
+        self.forget_if_done(voice);
     }
 
-    fn show(&mut self, voice: usize, len: usize) {
-        let (unshown, tag) =
-            (&mut self.speakers[voice].unshown, self.tag.map(|tag| tag(voice)).unwrap_or_default());
+    fn show(&mut self, voice: V, len: usize) {
+        let (unshown, tag) = (
+            &mut self.speakers.entry(voice).or_default().unshown,
+            self.tag.map(|tag| tag(voice)).unwrap_or_default(),
+        );
         for line in unshown[..len].split_inclusive(|&byte| byte == b'\n') {
             self.ready.extend_from_slice(tag.as_bytes());
             self.ready.extend_from_slice(line);
@@ -140,13 +158,13 @@ impl Lines {
 mod tests {
     use super::*;
 
-    fn shown(lines: &mut Lines, at: Instant) -> String {
+    fn shown(lines: &mut Lines<usize>, at: Instant) -> String {
         String::from_utf8(lines.take_ready(at)).unwrap()
     }
 
     #[test]
     fn others_wait_for_a_shown_line_to_end() {
-        let (mut lines, start) = (Lines::new(2, Some(|voice| format!("[{voice}] "))), Instant::now());
+        let (mut lines, start) = (Lines::new(Some(|voice| format!("[{voice}] "))), Instant::now());
         lines.push(0, b"name? ", start);
         assert_eq!(shown(&mut lines, start), "");
         assert_eq!(shown(&mut lines, start + PROMPT_DELAY), "[0] name? ");
@@ -158,7 +176,7 @@ mod tests {
 
     #[test]
     fn a_silent_prompt_gives_way() {
-        let (mut lines, start) = (Lines::new(2, None), Instant::now());
+        let (mut lines, start) = (Lines::new(None), Instant::now());
         lines.push(0, b"name? ", start);
         assert_eq!(shown(&mut lines, start + PROMPT_DELAY), "name? ");
         lines.push(1, b"busy\n", start + PROMPT_DELAY);
@@ -167,8 +185,19 @@ mod tests {
     }
 
     #[test]
+    fn voices_that_have_ended_are_forgotten() {
+        let (mut lines, start) = (Lines::new(None), Instant::now());
+        for (voice, text) in ["whole\n", "part", ""].into_iter().enumerate() {
+            lines.push(voice, text.as_bytes(), start);
+            lines.end(voice);
+        }
+        assert_eq!(shown(&mut lines, start), "whole\npart");
+        assert!(lines.speakers.is_empty());
+    }
+
+    #[test]
     fn last_lines_without_newlines_stay_apart() {
-        let (mut lines, start) = (Lines::new(2, None), Instant::now());
+        let (mut lines, start) = (Lines::new(None), Instant::now());
         lines.push(0, b"a", start);
         lines.push(1, b"b", start);
         lines.end_all();

@@ -3,12 +3,12 @@
 
 use super::lines::Lines;
 use super::{Event, Events};
-use crate::Job;
 use crate::protocol::{Stream, ToAgent};
 use crate::wire::Mouth;
 use bytes::Bytes;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
+use std::collections::HashMap;
 use std::io;
 use std::os::fd::AsFd;
 use std::sync::Arc;
@@ -18,7 +18,41 @@ use std::time::{Duration, Instant};
 /// What a test harness prints before it runs the test.
 const HARNESS_PREAMBLE: &[u8] = b"\nrunning 1 test\n";
 
-type Piece = (usize, Stream, Bytes);
+/// One stream of one process.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Voice {
+    /// With the number of its job.
+    Rank(usize, usize, Stream),
+    Launcher,
+}
+
+impl Voice {
+    fn stream(self) -> Stream {
+        if let Self::Rank(_, _, stream) = self { stream } else { Stream::Err }
+    }
+
+    fn tag(self) -> String {
+        match self {
+            Self::Rank(0, rank, _) => format!("[{rank}] "),
+            Self::Rank(job, rank, _) => format!("[{job}.{rank}] "),
+            Self::Launcher => String::new(),
+        }
+    }
+}
+
+struct Piece {
+    voice: Voice,
+    bytes: Bytes,
+    /// The agent that waits to hear that it has been printed.
+    from: Option<Mouth>,
+}
+
+/// How output is shown.
+#[derive(Clone, Default)]
+pub(super) struct Style {
+    pub tagged: bool,
+    pub in_test: bool,
+}
 
 /// Dropping it prints the rest, and then sends [`Event::Printed`].
 pub(super) struct Output {
@@ -43,19 +77,15 @@ impl Drop for Announcer {
 }
 
 impl Output {
-    pub fn start(job: &Job, agent: &Mouth, events: Events) -> io::Result<Self> {
+    pub fn start(style: &Style, events: Events) -> io::Result<Self> {
         let announcer = Arc::new(Announcer(events));
         let start = |destination| {
             let (sender, pieces) = channel();
             let printer = Printer {
                 destination,
-                lines: Lines::new(
-                    2 * job.ranks,
-                    job.tag_output.then_some(|speaker| format!("[{}] ", speaker / 2)),
-                ),
-                preambles: vec![if job.in_test { HARNESS_PREAMBLE } else { &[] }; job.ranks],
+                lines: Lines::new(style.tagged.then_some(Voice::tag)),
+                preambles: HashMap::new(),
                 writing_time: Duration::ZERO,
-                agent: agent.clone(),
                 announcer: announcer.clone(),
             };
             std::thread::Builder::new()
@@ -63,26 +93,25 @@ impl Output {
                 .spawn(move || printer.run(&pieces))
                 .map(|_| sender)
         };
-        let out = start(if job.in_test { Destination::TestHarness } else { Destination::Stdout })?;
+        let out = start(if style.in_test { Destination::TestHarness } else { Destination::Stdout })?;
         // Lines that end up in one place have to take turns.
         let identity = |stream: &dyn AsFd| rustix::fs::fstat(stream).map(|file| (file.st_dev, file.st_ino));
-        let shared = job.in_test || identity(&io::stdout()) == identity(&io::stderr());
+        let shared = style.in_test || identity(&io::stdout()) == identity(&io::stderr());
         Ok(Self { printers: [out.clone(), if shared { out } else { start(Destination::Stderr)? }] })
     }
 
-    pub fn print(&self, rank: usize, stream: Stream, bytes: &Bytes) {
-        let _ = self.printers[stream as usize].send((rank, stream, bytes.clone()));
+    /// No bytes end the voice.
+    pub fn print(&self, voice: Voice, bytes: Bytes, from: Option<Mouth>) {
+        let _ = self.printers[voice.stream() as usize].send(Piece { voice, bytes, from });
     }
 }
 
 struct Printer {
     destination: Destination,
-    /// Each rank speaks with two voices, stdout and stderr.
-    lines: Lines,
-    /// For each rank, what is still to be skipped at the start of its stdout.
-    preambles: Vec<&'static [u8]>,
+    lines: Lines<Voice>,
+    /// What is still to be skipped at the start of each test harness's stdout.
+    preambles: HashMap<Voice, &'static [u8]>,
     writing_time: Duration,
-    agent: Mouth,
     announcer: Arc<Announcer>,
 }
 
@@ -95,13 +124,12 @@ impl Printer {
                 Err(RecvTimeoutError::Disconnected) => break,
                 first => first.ok(),
             };
-            let mut taken = [0; 2];
-            for (rank, stream, bytes) in first.into_iter().chain(pieces.try_iter()) {
-                self.take(rank, stream, &bytes);
-                taken[stream as usize] += bytes.len();
-            }
+            let batch: Vec<_> = first.into_iter().chain(pieces.try_iter()).collect();
+            batch.iter().for_each(|piece| self.take(piece.voice, &piece.bytes));
             self.write_ready();
-            self.agent.say(&ToAgent::OutputTaken(taken));
+            for Piece { voice, bytes, from } in batch {
+                from.inspect(|agent| agent.say(&ToAgent::OutputTaken(voice.stream(), bytes.len())));
+            }
         }
         self.lines.end_all();
         self.write_ready();
@@ -112,19 +140,20 @@ impl Printer {
         Instant::now() - self.writing_time
     }
 
-    fn take(&mut self, rank: usize, stream: Stream, mut bytes: &[u8]) {
-        let speaker = 2 * rank + stream as usize;
+    fn take(&mut self, voice: Voice, mut bytes: &[u8]) {
         if bytes.is_empty() {
-            return self.lines.end(speaker);
+            self.preambles.remove(&voice);
+            return self.lines.end(voice);
         }
-        if stream == Stream::Out {
-            let preamble = std::mem::take(&mut self.preambles[rank]);
+        if self.destination == Destination::TestHarness && voice.stream() == Stream::Out {
+            let rest = self.preambles.entry(voice).or_insert(HARNESS_PREAMBLE);
+            let preamble = std::mem::take(rest);
             let common = preamble.len().min(bytes.len());
             if bytes[..common] == preamble[..common] {
-                (bytes, self.preambles[rank]) = (&bytes[common..], &preamble[common..]);
+                (bytes, *rest) = (&bytes[common..], &preamble[common..]);
             }
         }
-        self.lines.push(speaker, bytes, self.now());
+        self.lines.push(voice, bytes, self.now());
     }
 
     fn write_ready(&mut self) {

@@ -4,6 +4,8 @@ mod endings;
 mod joining;
 mod programs;
 mod run;
+mod script;
+mod spawning;
 mod streams;
 
 use libtest_mimic::{Arguments, Trial};
@@ -28,6 +30,10 @@ fn main() -> ExitCode {
             Ok(())
         })
     };
-    let trials = [endings::TESTS, joining::TESTS, streams::TESTS].into_iter().flatten().map(trial).collect();
+    let trials = [endings::TESTS, joining::TESTS, spawning::TESTS, streams::TESTS]
+        .into_iter()
+        .flatten()
+        .map(trial)
+        .collect();
     libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
 }

@@ -14,6 +14,7 @@ fn name() -> String {
 
 pub fn main() -> ExitCode {
     match &*name() {
+        "script" => crate::script::main(),
         "embedded" => {
             let universe = block_on(Universe::init()).unwrap();
             println!("{} ranks", block_on(universe.world().all_reduce(1, op::sum)).unwrap());
