@@ -75,7 +75,7 @@ pub fn main<F: Future<Output: Outcome>>(settings: Settings, rank: impl FnOnce(Co
         return ExitCode::SUCCESS;
     }
     let mut job = own_job(settings.ranks);
-    job.arguments = std::env::args_os().skip(1).collect();
+    job.programs[0].arguments = std::env::args_os().skip(1).collect();
     job.survive_failures = settings.survive_failures;
     job.run().map_or_else(|failure| failure.report(), |()| ExitCode::SUCCESS)
 }
@@ -88,7 +88,7 @@ pub fn test<F: Future<Output: Outcome>>(settings: Settings, path: &str, rank: im
         exit(0);
     }
     let mut job = own_job(settings.ranks.or(Some(TEST_RANKS)));
-    job.arguments = mpi_launch::harness_arguments(name, &[]);
+    job.programs[0].arguments = mpi_launch::harness_arguments(name, &[]);
     job.survive_failures = settings.survive_failures;
     job.transport = settings.transport.map(|name| name.parse().unwrap_or_else(|cause| panic!("{cause}")));
     job.timeout = Some(Duration::from_secs(settings.timeout.unwrap_or(TEST_SECONDS)));

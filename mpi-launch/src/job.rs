@@ -1,5 +1,6 @@
 //! What to run, and how it can end.
 
+use crate::hosts::{Binding, Demand, Hosts, Placement, Policy, Starter};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Signal, getpgrp, getpid, kill_process};
 use rustix::termios::tcgetpgrp;
@@ -7,6 +8,7 @@ use std::ffi::OsString;
 use std::fmt;
 use std::fs::File;
 use std::io::Write;
+use std::path::PathBuf;
 use std::process::ExitCode;
 use std::str::FromStr;
 use std::time::Duration;
@@ -48,16 +50,54 @@ impl FromStr for TransportChoice {
     }
 }
 
-/// A job on this host.
+/// One program of a [`Job`].
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Program {
+    /// A path, or a name to look for in `PATH`.
+    pub path: OsString,
+    /// Its arguments, which reach every rank unchanged.
+    pub arguments: Vec<OsString>,
+    /// How many ranks it has, and on which of the job's hosts.
+    pub demand: Demand,
+    /// Set after those of the job.
+    pub variables: Vec<(OsString, OsString)>,
+    /// The ranks' working directory. With `None` it is the launcher's. Every host must have it.
+    pub directory: Option<PathBuf>,
+}
+
+impl Program {
+    /// `ranks` copies of the program at `path`. With `None`, there is one for each slot.
+    pub fn new(path: impl Into<OsString>, ranks: Option<usize>) -> Self {
+        Self { path: path.into(), demand: Demand { ranks, among: None }, ..Self::default() }
+    }
+}
+
+/// A job, with the hosts that it and the jobs that it spawns may use.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Job {
-    /// The program of every rank.
-    pub program: OsString,
-    /// Its arguments.
-    pub arguments: Vec<OsString>,
-    /// How many ranks to start.
-    pub ranks: usize,
+    /// They share one world, in which their ranks are numbered in this order.
+    pub programs: Vec<Program>,
+    /// At first just this one.
+    pub hosts: Hosts,
+    /// How ranks are placed on them.
+    pub policy: Policy,
+    /// How an agent is started on a host other than this one.
+    pub starter: Starter,
+    /// The agent's path on those hosts. With `None` it is that of the running program.
+    pub agent: Option<PathBuf>,
+    /// Set for every rank on every host. To forward one, give it with its value here. `PATH`,
+    /// `LD_LIBRARY_PATH`, `ASYNC_MPI_*`, `RUST_*` and `TOKIO_*` are forwarded anyway. Those that choose
+    /// an interface or a port range hold for the launcher's own listener too.
+    pub variables: Vec<(OsString, OsString)>,
+    /// The CPUs that each rank is bound to. Spawned ranks are never bound.
+    pub binding: Option<Binding>,
+    /// Where stdout goes in place of the launcher's. `%r` stands for the rank, `%h` for its host and `%%`
+    /// for `%`. A file with either is written on the rank's host, and any other by the launcher.
+    pub stdout_file: Option<PathBuf>,
+    /// The same for stderr.
+    pub stderr_file: Option<PathBuf>,
     /// The ranks' transport. With `None` they follow the environment.
     pub transport: Option<TransportChoice>,
     /// The time after which the job is ended.
@@ -79,16 +119,45 @@ impl Job {
 
     /// A job of `ranks` copies of `program`. With `None`, there is one for each core.
     pub fn new(program: impl Into<OsString>, ranks: Option<usize>) -> Self {
+        Self::of(vec![Program::new(program, ranks)])
+    }
+
+    /// A job of these programs, on this host.
+    pub fn of(programs: Vec<Program>) -> Self {
         Self {
-            program: program.into(),
-            arguments: Vec::new(),
-            ranks: ranks.unwrap_or_else(crate::sys::cores),
+            programs,
+            hosts: Hosts::local(),
+            policy: Policy::default(),
+            starter: Starter::default(),
+            agent: None,
+            variables: Vec::new(),
+            binding: None,
+            stdout_file: None,
+            stderr_file: None,
             transport: None,
             timeout: None,
             tag_output: false,
             stdin_rank: Some(0),
             survive_failures: false,
             in_test: false,
+        }
+    }
+
+    /// Where [`run`](Self::run) would put the ranks. The error is a message for the user.
+    pub fn placement(&self) -> Result<Placement, String> {
+        let demands: Vec<_> = self.programs.iter().map(|program| program.demand.clone()).collect();
+        if demands.iter().any(|demand| demand.ranks == Some(0)) {
+            return Err("a program cannot have 0 ranks".into());
+        } else if self.hosts.is_empty() {
+            return Err("there is no host".into());
+        }
+        let placement = self.hosts.place(&demands, self.policy)?;
+        let shares = placement.ranks_by_host(self.hosts.len());
+        match self.hosts.iter().zip(shares).find(|(_, ranks)| ranks.len() > Self::MOST_RANKS) {
+            Some((host, ranks)) => {
+                Err(format!("{} ranks on {host}; a host takes 1 to {}", ranks.len(), Self::MOST_RANKS))
+            }
+            None => Ok(placement),
         }
     }
 

@@ -18,5 +18,5 @@ mod wire;
 
 pub use agent::run_agent_if_asked;
 pub use client::{Client, harness_arguments};
-pub use job::{Failure, Job, TRANSPORT_VARIABLE, TransportChoice};
+pub use job::{Failure, Job, Program, TRANSPORT_VARIABLE, TransportChoice};
 pub use launcher::Embedded;

@@ -54,7 +54,8 @@ fn main() -> ExitCode {
     mpi_launch::run_agent_if_asked();
     let Arguments { ranks, transport, timeout, tag_output, stdin, mut command } = Arguments::parse();
     let mut job = Job::new(command.remove(0), ranks);
-    (job.arguments, job.transport, job.timeout, job.tag_output) = (command, transport, timeout, tag_output);
+    (job.programs[0].arguments, job.transport, job.timeout, job.tag_output) =
+        (command, transport, timeout, tag_output);
     job.stdin_rank = stdin.0;
     job.run().map_or_else(|failure| failure.report(), |()| ExitCode::SUCCESS)
 }

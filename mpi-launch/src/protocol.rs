@@ -1,6 +1,7 @@
 //! What launcher, agents and ranks say to each other.
 
 use crate::Failure;
+use crate::hosts::Binding;
 use bytes::Bytes;
 use mpi_core::bootstrap::SpawnOrder;
 use mpi_core::transport::{Credentials, ProcessId};
@@ -20,19 +21,45 @@ pub(crate) const ENDING_SIGNALS: [i32; 4] = [libc::SIGHUP, libc::SIGINT, libc::S
 
 pub(crate) type Variables = BTreeMap<OsString, OsString>;
 
+/// A rank in tags and in the names of files.
+pub(crate) fn label(job_number: usize, rank: usize) -> String {
+    if job_number == 0 { rank.to_string() } else { format!("{job_number}.{rank}") }
+}
+
 /// One host's share of a job.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Plan {
     /// Those of the job's rank 0.
     pub credentials: Credentials,
+    /// 0 for the first job, and then in the order of spawning.
+    pub number: usize,
     pub size: usize,
     pub spans_hosts: bool,
     pub batches: Vec<Batch>,
+    pub binding: Option<Binding>,
     pub stdin_rank: Option<usize>,
+    /// Patterns, by stream.
+    pub output_files: [Option<PathBuf>; 2],
     pub letter: Option<Bytes>,
 }
 
 impl Plan {
+    /// Of no ranks as yet.
+    pub fn new(credentials: Credentials) -> Self {
+        let (batches, binding, stdin_rank, output_files, letter) = Default::default();
+        Self {
+            credentials,
+            number: 0,
+            size: 0,
+            spans_hosts: false,
+            batches,
+            binding,
+            stdin_rank,
+            output_files,
+            letter,
+        }
+    }
+
     pub fn job(&self) -> u64 {
         self.credentials.me.job()
     }

@@ -5,6 +5,7 @@ use rustix::process::{
     Pid, Resource, Rlimit, Signal, WaitId, WaitIdOptions, WaitOptions, getpid, getppid, getrlimit,
     kill_process, set_child_subreaper, set_parent_process_death_signal, setrlimit, waitid, waitpid,
 };
+use rustix::thread::{CpuSet, sched_setaffinity};
 use std::os::fd::OwnedFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixStream};
@@ -56,6 +57,18 @@ pub(crate) fn die_with_this_thread(command: &mut Command) {
     };
     // SAFETY: the closure makes two system calls, and neither allocates nor locks.
     unsafe { command.pre_exec(bind) };
+}
+
+/// Has the command's process run on these CPUs alone.
+pub(crate) fn bind(command: &mut Command, cpus: &[usize]) -> io::Result<()> {
+    if cpus.iter().any(|&cpu| cpu >= CpuSet::MAX_CPU) {
+        return Err(io::Error::other(format!("cannot bind to a CPU beyond the first {}", CpuSet::MAX_CPU)));
+    }
+    let mut set = CpuSet::new();
+    cpus.iter().for_each(|&cpu| set.set(cpu));
+    // SAFETY: the closure makes one system call, and neither allocates nor locks.
+    unsafe { command.pre_exec(move || Ok(sched_setaffinity(None, &set)?)) };
+    Ok(())
 }
 
 /// Raises the soft limit on open files to `needed`, for this process and those that it starts.

@@ -35,11 +35,13 @@ struct Ticket {
     needs_core: Cell<bool>,
 }
 
+type Issued = (Rc<Ticket>, Rc<Plan>);
+
 pub(super) struct Door {
     name: String,
     /// By job and rank.
     tickets: RefCell<HashMap<u64, HashMap<usize, Rc<Ticket>>>>,
-    tokens: RefCell<HashMap<String, (Rc<Ticket>, Rc<Plan>)>>,
+    tokens: RefCell<HashMap<String, Issued>>,
     cores_needed: Cell<usize>,
     launcher: Mouth,
 }

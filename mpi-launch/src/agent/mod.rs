@@ -2,6 +2,7 @@
 //! and print, and leaves none of them behind, whether their job ends or the launcher dies.
 
 mod door;
+pub(crate) mod files;
 mod pipes;
 mod process;
 mod ranks;
@@ -14,12 +15,14 @@ use crate::protocol::{Batch, Plan, ToAgent, ToLauncher};
 use crate::wire::{self, Mouth};
 use crate::{Failure, sys};
 use door::Door;
+use files::Files;
 use mpi_core::transport::ProcessId;
 use pipes::{Pipes, Readers};
-use ranks::Ranks;
+use ranks::{Particulars, Ranks};
 use rustix::process::{Pid, WaitOptions, waitpid};
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
+use std::fmt::Display;
 use std::io;
 use std::rc::Rc;
 use std::time::Duration;
@@ -42,6 +45,7 @@ pub(crate) struct Agent {
     launcher: Mouth,
     door: Rc<Door>,
     pipes: Pipes,
+    files: Files,
     reaper: Reaper,
     jobs: RefCell<HashMap<u64, Rc<Ranks>>>,
     /// Those of all jobs.
@@ -59,7 +63,8 @@ struct Share {
 impl Agent {
     pub fn new(host: String, launcher: Mouth, reaper: Reaper) -> io::Result<Rc<Self>> {
         let (door, pipes) = (Door::open(launcher.clone())?, Pipes::new(launcher.clone()));
-        Ok(Rc::new(Self { host, launcher, door, pipes, reaper, jobs: RefCell::default(), ranks: 0.into() }))
+        let (files, jobs, ranks) = Default::default();
+        Ok(Rc::new(Self { host, launcher, door, pipes, files, reaper, jobs, ranks }))
     }
 
     /// Serves a rank that lives in this very process.
@@ -114,27 +119,33 @@ impl Agent {
     async fn start_all(self: &Rc<Self>, share: &mut Share) -> Result<(), Failure> {
         let plan = share.plan.clone();
         let files = (FILES_PER_RANK + self.reaper.files_per_child()) * self.ranks.get();
-        let tickets = sys::allow_open_files(files.max(plan.size) + OTHER_FILES)
-            .and_then(|()| self.door.issue(&plan))
-            .map_err(|cause| {
-                let text = format!("cannot start {} ranks on {}: {cause}", plan.ranks_on_host(), self.host);
-                Failure::new(Failure::OF_LAUNCHER, text)
-            })?;
+        let count = plan.ranks_on_host();
+        let refusal = |cause: &dyn Display| {
+            Failure::new(
+                Failure::OF_LAUNCHER,
+                format!("cannot start {count} ranks on {}: {cause}", self.host),
+            )
+        };
+        sys::allow_open_files(files.max(plan.size) + OTHER_FILES).map_err(|cause| refusal(&cause))?;
+        let tickets = self.door.issue(&plan).map_err(|cause| refusal(&cause))?;
+        let cpus = plan.binding.map(|binding| binding.cpu_sets(count)).transpose();
+        let mut cpus = cpus.map_err(|cause| refusal(&cause))?.into_iter().flatten();
         let ranks = plan.batches.iter().flat_map(|batch| batch.ranks.iter().map(move |&rank| (batch, rank)));
-        for ((batch, rank), ticket) in ranks.zip(tickets) {
+        for (local_rank, ((batch, rank), ticket)) in ranks.zip(tickets).enumerate() {
             // The job may be ended while it starts.
             if share.ranks.are_doomed() {
                 break;
             }
-            self.start(share, batch, rank, &ticket)
+            self.start(share, batch, &Particulars { rank, local_rank, ticket, cpus: cpus.next() })
                 .map_err(|cause| ranks::cannot_start(batch, rank, &self.host, &cause))?;
             tokio::task::yield_now().await;
         }
         Ok(())
     }
 
-    fn start(self: &Rc<Self>, share: &mut Share, batch: &Batch, rank: usize, ticket: &str) -> io::Result<()> {
-        let child = share.ranks.start(&share.plan, batch, rank, ticket)?;
+    fn start(self: &Rc<Self>, share: &mut Share, batch: &Batch, own: &Particulars) -> io::Result<()> {
+        let (rank, outputs) = (own.rank, self.files.outputs(&share.plan, own.rank, &self.host)?);
+        let child = share.ranks.start(&share.plan, batch, own, outputs)?;
         let (pid, process) = (Pid::from_child(&child), ProcessId::new(share.plan.job(), rank));
         let (agent, ranks) = (self.clone(), share.ranks.clone());
         let ended = self.reaper.watch(pid).inspect_err(|_| {

@@ -47,7 +47,8 @@ impl Pipes {
         for (stream, pipe) in
             [(Stream::Out, child.stdout.map(Into::into)), (Stream::Err, child.stderr.map(Into::into))]
         {
-            let pipe = pipe::Receiver::from_owned_fd(pipe.ok_or(io::ErrorKind::NotConnected)?)?;
+            // Without one, the stream goes to a file.
+            let Some(pipe) = pipe.map(pipe::Receiver::from_owned_fd).transpose()? else { continue };
             readers.tasks.spawn(relay(
                 pipe,
                 process,

@@ -26,8 +26,24 @@ pub(super) struct Ranks {
     killed: Cell<bool>,
 }
 
+/// What sets a rank apart from the others of its batch.
+pub(super) struct Particulars {
+    pub rank: usize,
+    /// Its place among its job's ranks on this host.
+    pub local_rank: usize,
+    pub ticket: String,
+    pub cpus: Option<Vec<usize>>,
+}
+
 impl Ranks {
-    pub fn start(&self, plan: &Plan, batch: &Batch, rank: usize, ticket: &str) -> io::Result<Child> {
+    pub fn start(
+        &self,
+        plan: &Plan,
+        batch: &Batch,
+        own: &Particulars,
+        outputs: [Stdio; 2],
+    ) -> io::Result<Child> {
+        let (rank, [stdout, stderr]) = (own.rank, outputs);
         let mut command = Command::new(&batch.program);
         if let Some(environment) = &batch.environment {
             command.env_clear().envs(environment);
@@ -39,14 +55,19 @@ impl Ranks {
             .args(&batch.arguments)
             .envs(&batch.variables)
             .env_remove(AGENT_VARIABLE)
-            .env(TICKET_VARIABLE, ticket)
+            .env(TICKET_VARIABLE, &own.ticket)
             .env("ASYNC_MPI_RANK", rank.to_string())
             .env("ASYNC_MPI_SIZE", plan.size.to_string())
+            .env("ASYNC_MPI_LOCAL_RANK", own.local_rank.to_string())
+            .env("ASYNC_MPI_LOCAL_SIZE", plan.ranks_on_host().to_string())
             .stdin(if plan.stdin_rank == Some(rank) { Stdio::piped() } else { Stdio::null() })
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped())
+            .stdout(stdout)
+            .stderr(stderr)
             .process_group(0);
         sys::die_with_this_thread(&mut command);
+        if let Some(cpus) = &own.cpus {
+            sys::bind(&mut command, cpus)?;
+        }
         let child = command.spawn()?;
         self.groups
             .borrow_mut()

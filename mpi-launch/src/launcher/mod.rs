@@ -3,6 +3,7 @@
 mod agents;
 mod embedded;
 mod endings;
+mod first;
 mod input;
 mod lines;
 mod output;
@@ -13,16 +14,19 @@ mod verdict;
 
 pub use embedded::Embedded;
 
-use crate::protocol::{AGENT_VARIABLE, Batch, ENDING_SIGNALS, ToLauncher};
-use crate::{Failure, Job, TRANSPORT_VARIABLE, signals, sys, wire};
+use crate::agent::files::{fill_in, varies};
+use crate::protocol::{AGENT_VARIABLE, ENDING_SIGNALS, Plan, ToLauncher};
+use crate::{Failure, Job, signals, sys, wire};
 use agents::Agents;
 use mpi_core::transport::{Credentials, ProcessId};
 use output::Style;
 use roster::World;
+use starting::Placed;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
+use std::path::{PathBuf, absolute};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 use supervisor::Supervisor;
@@ -51,19 +55,7 @@ type Events = UnboundedSender<Event>;
 pub(crate) fn run(job: &Job) -> Result<(), Failure> {
     let own =
         |cause: io::Error| Failure::new(Failure::OF_LAUNCHER, format!("cannot launch the job: {cause}"));
-    if job.stdin_rank.is_some_and(|rank| rank >= job.ranks.max(1)) {
-        return Err(own(io::Error::other(format!(
-            "stdin is to go to a rank that a job of {} lacks",
-            job.ranks
-        ))));
-    }
-    if !(1..=Job::MOST_RANKS).contains(&job.ranks) {
-        return Err(own(io::Error::other(format!(
-            "{} ranks; a host takes 1 to {}",
-            job.ranks,
-            Job::MOST_RANKS
-        ))));
-    }
+    let programs = first::place(job).map_err(|reason| own(io::Error::other(reason)))?;
     if sys::is_ignored(libc::SIGCHLD) {
         sys::restore_default_action(libc::SIGCHLD);
     }
@@ -72,7 +64,7 @@ pub(crate) fn run(job: &Job) -> Result<(), Failure> {
     let (mut agent, link) = start_agent(job).map_err(own)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     // Dropping the runtime closes the link, on which the agent ends all that is left.
-    let result = runtime.and_then(|runtime| runtime.block_on(supervise(job, link)));
+    let result = runtime.and_then(|runtime| runtime.block_on(supervise(job, programs, link)));
     if !agent.wait().map_err(own)?.success()
         && let Some(bystanders) = bystanders
     {
@@ -88,11 +80,11 @@ fn start_agent(job: &Job) -> io::Result<(Child, UnixStream)> {
     let (ours, theirs) = UnixStream::pair()?;
     let mut command = Command::new(std::env::current_exe()?);
     // A test harness needs its arguments to reach the test.
-    command.args(job.arguments.iter().filter(|_| job.in_test)).arg0("mpi-launch-agent");
+    command.args(job.programs[0].arguments.iter().filter(|_| job.in_test)).arg0("mpi-launch-agent");
     Ok((command.env(AGENT_VARIABLE, "1").stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).spawn()?, ours))
 }
 
-async fn supervise(job: &Job, link: UnixStream) -> io::Result<Result<(), Failure>> {
+async fn supervise(job: &Job, programs: Vec<Placed>, link: UnixStream) -> io::Result<Result<(), Failure>> {
     let (events, inbox) = unbounded_channel();
     if !job.in_test {
         let events = events.clone();
@@ -100,18 +92,20 @@ async fn supervise(job: &Job, link: UnixStream) -> io::Result<Result<(), Failure
         signals::listen(&[libc::SIGTSTP, libc::SIGCONT, libc::SIGUSR1, libc::SIGUSR2], heard)?;
     }
     let agents = Agents::on_this_host(wire::asynchronous(link)?, &events);
-    let style = Style { tagged: job.tag_output, in_test: job.in_test };
+    let files = [&job.stdout_file, &job.stderr_file].map(|file| file.as_ref().map(absolute).transpose());
+    let files = {
+        let [out, err] = files;
+        [out?, err?]
+    };
+    let for_all = |file: Option<PathBuf>| Some(fill_in(&file.filter(|file| !varies(file))?, "", ""));
+    let style = Style { tagged: job.tag_output, in_test: job.in_test, files: files.clone().map(for_all) };
     let mut supervisor = Supervisor::new(Credentials::of_new_job()?, agents, &style, events)?;
     supervisor.all_survive = job.survive_failures;
-    let batch = Batch {
-        program: job.program.clone(),
-        arguments: job.arguments.clone(),
-        variables: job.transport.iter().map(|it| (TRANSPORT_VARIABLE.into(), it.name().into())).collect(),
-        ..Batch::default()
-    };
+    supervisor.common.output_files = files.map(|file| file.filter(|file| varies(file)));
     let first = supervisor.roster.first;
-    let shares = supervisor.enrol(first, World::default(), vec![(batch, vec![0; job.ranks])]);
-    supervisor.start(first, shares, job.stdin_rank, None);
+    let shares = supervisor.enrol(first, World::default(), programs);
+    let plan = Plan { binding: job.binding, stdin_rank: job.stdin_rank, ..supervisor.common.clone() };
+    supervisor.start(first, shares, plan);
     supervisor.input =
         job.stdin_rank.map(|_| input::forward(supervisor.roster.agents.mouth(0).clone())).transpose()?;
     if let Some(limit) = job.timeout {

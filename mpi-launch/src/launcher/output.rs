@@ -3,14 +3,17 @@
 
 use super::lines::Lines;
 use super::{Event, Events};
-use crate::protocol::{Stream, ToAgent};
+use crate::agent::files::open_output;
+use crate::protocol::{Stream, ToAgent, label};
 use crate::wire::Mouth;
 use bytes::Bytes;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::Errno;
 use std::collections::HashMap;
+use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::time::{Duration, Instant};
@@ -33,8 +36,7 @@ impl Voice {
 
     fn tag(self) -> String {
         match self {
-            Self::Rank(0, rank, _) => format!("[{rank}] "),
-            Self::Rank(job, rank, _) => format!("[{job}.{rank}] "),
+            Self::Rank(job, rank, _) => format!("[{}] ", label(job, rank)),
             Self::Launcher => String::new(),
         }
     }
@@ -52,18 +54,22 @@ struct Piece {
 pub(super) struct Style {
     pub tagged: bool,
     pub in_test: bool,
+    /// By stream, a file for all ranks.
+    pub files: [Option<PathBuf>; 2],
 }
 
 /// Dropping it prints the rest, and then sends [`Event::Printed`].
 pub(super) struct Output {
     /// By stream.
     printers: [Sender<Piece>; 2],
+    /// For the launcher's own lines, which never go to a file.
+    own: Sender<Piece>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
 enum Destination {
     Stdout,
     Stderr,
+    File(File),
     TestHarness,
 }
 
@@ -97,12 +103,21 @@ impl Output {
         // Lines that end up in one place have to take turns.
         let identity = |stream: &dyn AsFd| rustix::fs::fstat(stream).map(|file| (file.st_dev, file.st_ino));
         let shared = style.in_test || identity(&io::stdout()) == identity(&io::stderr());
-        Ok(Self { printers: [out.clone(), if shared { out } else { start(Destination::Stderr)? }] })
+        let own = if shared { out.clone() } else { start(Destination::Stderr)? };
+        let to_file = |path: &PathBuf| start(Destination::File(open_output(path, true)?));
+        let out = style.files[0].as_ref().map_or(Ok(out), to_file)?;
+        let err = match &style.files[1] {
+            Some(_) if style.files[0] == style.files[1] => out.clone(),
+            file => file.as_ref().map_or(Ok(own.clone()), to_file)?,
+        };
+        Ok(Self { printers: [out, err], own })
     }
 
     /// No bytes end the voice.
     pub fn print(&self, voice: Voice, bytes: Bytes, from: Option<Mouth>) {
-        let _ = self.printers[voice.stream() as usize].send(Piece { voice, bytes, from });
+        let printer =
+            if voice == Voice::Launcher { &self.own } else { &self.printers[voice.stream() as usize] };
+        let _ = printer.send(Piece { voice, bytes, from });
     }
 }
 
@@ -145,7 +160,7 @@ impl Printer {
             self.preambles.remove(&voice);
             return self.lines.end(voice);
         }
-        if self.destination == Destination::TestHarness && voice.stream() == Stream::Out {
+        if matches!(self.destination, Destination::TestHarness) && voice.stream() == Stream::Out {
             let rest = self.preambles.entry(voice).or_insert(HARNESS_PREAMBLE);
             let preamble = std::mem::take(rest);
             let common = preamble.len().min(bytes.len());
@@ -158,7 +173,8 @@ impl Printer {
 
     fn write_ready(&mut self) {
         let (ready, began) = (self.lines.take_ready(self.now()), Instant::now());
-        let written = match self.destination {
+        let written = match &self.destination {
+            Destination::File(file) => write_all(file, &ready),
             Destination::Stdout => write_all(io::stdout(), &ready),
             Destination::Stderr => write_all(io::stderr(), &ready),
             // It captures only what this macro prints.

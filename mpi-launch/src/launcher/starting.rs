@@ -4,7 +4,6 @@ use super::roster::{Member, Origin, World};
 use super::supervisor::Supervisor;
 use crate::Job;
 use crate::protocol::{Batch, Plan, Spawn, ToAgent, ToRank};
-use bytes::Bytes;
 use mpi_core::transport::ProcessId;
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -38,23 +37,13 @@ impl Supervisor {
         shares
     }
 
-    pub fn start(
-        &mut self,
-        job: u64,
-        shares: BTreeMap<usize, Vec<Batch>>,
-        stdin_rank: Option<usize>,
-        letter: Option<Bytes>,
-    ) {
+    /// `plan` has what is special about this job.
+    pub fn start(&mut self, job: u64, shares: BTreeMap<usize, Vec<Batch>>, mut plan: Plan) {
+        let world = &self.roster.worlds[&job];
+        plan.credentials = plan.credentials.with_id(ProcessId::new(job, 0));
+        (plan.number, plan.size) = (world.number, world.members.len());
         for (host, batches) in shares {
-            let plan = Plan {
-                credentials: self.credentials.with_id(ProcessId::new(job, 0)),
-                size: self.roster.worlds[&job].members.len(),
-                spans_hosts: self.roster.agents.hosts.len() > 1,
-                batches,
-                stdin_rank,
-                letter: letter.clone(),
-            };
-            self.roster.agents.say(&[host], &ToAgent::Start(plan));
+            self.roster.agents.say(&[host], &ToAgent::Start(Plan { batches, ..plan.clone() }));
         }
     }
 
@@ -106,7 +95,7 @@ impl Supervisor {
         for batch in shares.get_mut(&home).into_iter().flatten() {
             batch.environment = Some(environment.clone());
         }
-        self.start(job, shares, None, Some(order.letter));
+        self.start(job, shares, Plan { letter: Some(order.letter), ..self.common.clone() });
         Ok(())
     }
 

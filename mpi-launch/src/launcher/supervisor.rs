@@ -8,7 +8,7 @@ use super::roster::Roster;
 use super::verdict::{self, Ending, Reach};
 use super::{Event, Events};
 use crate::Failure;
-use crate::protocol::{FromRank, ToLauncher};
+use crate::protocol::{FromRank, Plan, ToLauncher};
 use mpi_core::transport::{Credentials, ProcessId};
 use rustix::process::{Signal, getpid, kill_process};
 use std::io;
@@ -23,7 +23,8 @@ const LAST_OUTPUT: Duration = Duration::from_secs(2);
 
 pub(super) struct Supervisor {
     pub roster: Roster,
-    pub credentials: Credentials,
+    /// What the plans of all jobs have in common.
+    pub common: Plan,
     events: Events,
     pub input: Option<Taken>,
     /// `None` once all output has come.
@@ -51,7 +52,7 @@ impl Supervisor {
     pub fn new(credentials: Credentials, agents: Agents, style: &Style, events: Events) -> io::Result<Self> {
         Ok(Self {
             roster: Roster::new(agents, credentials.me.job()),
-            credentials,
+            common: Plan::new(credentials),
             input: None,
             output: Some(Output::start(style, events.clone())?),
             events,
