@@ -33,9 +33,8 @@ pub(crate) struct InProcess {
 }
 
 impl InProcess {
-    pub fn job_of(size: usize) -> Result<Vec<Arc<Self>>> {
+    pub fn job_of(size: usize, cores: usize) -> Result<Vec<Arc<Self>>> {
         let credentials = Credentials::of_new_job()?;
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let job = Arc::new(Job {
             board: Board { posted: vec![None; size], count: 0 }.into(),
             cards: watch::Sender::new(None),

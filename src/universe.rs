@@ -60,12 +60,22 @@ impl Universe {
     }
 
     /// Like [`local`](Self::local), with the transports that `builder` gives for each rank.
-    pub fn local_with(ranks: usize, mut builder: impl FnMut(usize) -> Builder) -> Result<Vec<Self>> {
+    pub fn local_with(ranks: usize, builder: impl FnMut(usize) -> Builder) -> Result<Vec<Self>> {
+        Self::local_on_cores(ranks, std::thread::available_parallelism().map_or(1, usize::from), builder)
+    }
+
+    /// Like [`local_with`](Self::local_with), with ranks that wait and choose algorithms as if they had
+    /// `cores` cores between them. It is for tests and measurements.
+    pub fn local_on_cores(
+        ranks: usize,
+        cores: usize,
+        mut builder: impl FnMut(usize) -> Builder,
+    ) -> Result<Vec<Self>> {
         if ranks == 0 {
             return Err(Error::new(ErrorKind::InvalidArgument, "a job needs at least one rank"));
         }
         let background = Arc::new(Background::start()?);
-        let joining = InProcess::job_of(ranks)?
+        let joining = InProcess::job_of(ranks, cores)?
             .into_iter()
             .enumerate()
             .map(|(rank, bootstrap)| Self::join(background.clone(), bootstrap, builder(rank)));
@@ -151,7 +161,7 @@ impl Builder {
         let background = Background::start()?;
         let bootstrap: Arc<dyn Bootstrap> = match background.run(Client::check_in()).await? {
             Some(client) => Arc::new(client),
-            None => InProcess::job_of(1)?.remove(0),
+            None => InProcess::job_of(1, 1)?.remove(0),
         };
         Universe::join(background.into(), bootstrap, self).await
     }

@@ -2,10 +2,12 @@
 
 #[macro_use]
 mod common;
+#[path = "common/placement.rs"]
+mod placement;
 
 use anyhow::Result;
-use async_mpi::{Comm, ErrorKind, op};
-
+use async_mpi::{Algorithm, Comm, ErrorKind, op};
+use placement::{Placement, on_ranks};
 use std::time::{Duration, SystemTime};
 
 on_both_transports! {
@@ -113,6 +115,63 @@ async fn a_bad_argument_on_one_rank_fails_all(world: Comm) -> Result<()> {
     let comm = world.duplicate().await?;
     let error = comm.all_to_all(vec![0; if world.rank() == 1 { 2 } else { 3 }]).await.unwrap_err();
     assert_eq!((error.kind(), error.rank()), (ErrorKind::InvalidArgument, Some(1)), "{error}");
+    meet(&world).await
+}
+
+/// The odd rank's count may make it choose another algorithm than the rest.
+#[async_mpi::test(ranks = 1, timeout = 300)]
+async fn another_count_is_an_error_in_every_collective_and_placement(_: Comm) -> Result<()> {
+    async fn call(comm: &Comm, which: usize, len: usize) -> async_mpi::Result<()> {
+        let (mut one, mut all) = (vec![0u64; len], vec![0u64; len * comm.size()]);
+        match which {
+            0 => comm.broadcast_into(1, &mut one).await,
+            1 => comm.all_reduce_in_place(&mut one, op::sum).await,
+            2 => comm.reduce_into(1, &one, &mut all[..len], op::sum).await,
+            3 => comm.all_gather_in_place(&mut all).await,
+            4 => comm.all_to_all_in_place(&mut all).await,
+            5 => comm.gather_into(1, &one, &mut all).await,
+            6 => comm.scatter_into(1, &all, &mut one).await,
+            _ => comm.scan_into(&one, &mut all[..len], op::sum).await,
+        }
+    }
+    for placement in [Placement::OneHost, Placement::Blocks(2)] {
+        on_ranks(5, placement, async |world| {
+            for (which, forced) in (0..8).flat_map(|which| [(which, None), (which, Some(Algorithm::Halving))])
+            {
+                for (odd_one, odd, usual) in [(0, 20_000, 3), (1, 3, 20_000), (4, 0, 20_000)] {
+                    let comm = world.duplicate_with(forced).await?;
+                    let first = call(&comm, which, if world.rank() == odd_one { odd } else { usual }).await;
+                    let (next, last) = (comm.barrier().await, comm.barrier().await);
+                    assert_mismatch(
+                        first.and(next).and(last),
+                        [&format!("of {odd} items"), &format!("of {usual} items")],
+                    );
+                }
+            }
+            meet(&world).await
+        })
+        .await?;
+    }
+    Ok(())
+}
+
+#[async_mpi::test(ranks = 4)]
+async fn other_counts_with_the_same_total_are_an_error(world: Comm) -> Result<()> {
+    use Algorithm::{Direct, Logarithmic, Star};
+    let counts = if world.rank() == 3 { [1, 3, 2, 2] } else { [2; 4] };
+    for (forced, which) in
+        [Direct, Logarithmic, Star].into_iter().flat_map(|forced| [0, 1].map(|it| (forced, it)))
+    {
+        let (comm, mut all) = (world.duplicate_with(Some(forced)).await?, [0u8; 8]);
+        let result = match which {
+            0 => comm.all_gather_counts_into(&[0; 2], &mut all, &counts).await,
+            _ => comm.reduce_scatter_into(&all, &counts, &mut [0; 2], op::sum).await,
+        };
+        assert_mismatch(result.and(comm.barrier().await), ["rank 3", "rank"]);
+    }
+    let comm = world.duplicate_with(Some(Logarithmic)).await?;
+    let result = comm.gather_counts_into(3, &[0u8; 2], &mut [0; 8], &counts).await;
+    assert_mismatch(result.and(comm.barrier().await), ["rank 0 sent 2 bytes", "rank 3 expected 1"]);
     meet(&world).await
 }
 

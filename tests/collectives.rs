@@ -2,15 +2,21 @@
 
 #[macro_use]
 mod common;
+#[path = "common/placement.rs"]
+mod placement;
 
 use anyhow::Result;
-use async_mpi::{Algorithm, Comm, Universe, op};
+use async_mpi::Algorithm::{ByHost, Direct, Halving, Logarithmic, Shared, Star};
+use async_mpi::{Algorithm, Comm, op};
 use common::numbers;
-use futures::future::try_join_all;
+use placement::{Placement, on_ranks};
+use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Mutex;
 
-const ALGORITHMS: [Option<Algorithm>; 4] =
-    [None, Some(Algorithm::Logarithmic), Some(Algorithm::Star), Some(Algorithm::Shared)];
+/// On one host, `ByHost` is the usual choice.
+const ON_ONE_HOST: [Option<Algorithm>; 6] =
+    [None, Some(Logarithmic), Some(Star), Some(Direct), Some(Shared), Some(Halving)];
 
 /// Neither commutative nor associative, so that the result shows the whole tree.
 fn scramble(a: u32, b: u32) -> u32 {
@@ -26,39 +32,40 @@ fn tree<T: Copy>(ranks: Range<usize>, leaf: &impl Fn(usize) -> T, operator: fn(T
     operator(tree(ranks.start..middle, leaf, operator), tree(middle..ranks.end, leaf, operator))
 }
 
-fn reduced(ranks: Range<usize>, len: usize) -> Vec<u32> {
-    (0..len).map(|at| tree(ranks.clone(), &|rank| (at * 31 + rank) as u32, scramble)).collect()
+/// The result of `ranks` ranks' `numbers`. It is kept, since every rank asks for it many times.
+fn reduced(ranks: usize, len: usize) -> Vec<u32> {
+    static KNOWN: Mutex<BTreeMap<(usize, usize), Vec<u32>>> = Mutex::new(BTreeMap::new());
+    let work_out = || (0..len).map(|at| tree(0..ranks, &|rank| (at * 31 + rank) as u32, scramble)).collect();
+    KNOWN.lock().unwrap().entry((ranks, len)).or_insert_with(work_out).clone()
 }
 
 fn joined(size: usize, piece: impl Fn(usize) -> Vec<u32>) -> Vec<u32> {
-    (0..size).flat_map(piece).collect()
+    Vec::from_iter((0..size).map(piece)).concat()
 }
 
-async fn values(comm: &Comm) -> Result<()> {
+async fn values(comm: &Comm, roots: &[usize]) -> Result<()> {
     let (rank, size) = (comm.rank(), comm.size());
-    let (name, total) = (|rank: usize| "x".repeat(rank * 20), |ranks| reduced(ranks, 1)[0]);
+    // Some are too long to be relayed, and one is long enough to be announced.
+    let name = |rank: usize| "x".repeat(if rank == 2 { 70_000 } else { rank % 5 * rank * 40 });
+    let total = |ranks| reduced(ranks, 1)[0];
     let names: Vec<_> = (0..size).map(name).collect();
-    for root in 0..size {
+    for &root in roots {
         let is_root = rank == root;
         assert_eq!(comm.broadcast(root, is_root.then(|| name(root))).await?, name(root));
         assert_eq!(comm.scatter(root, is_root.then(|| names.clone())).await?, name(rank));
         assert_eq!(comm.gather(root, name(rank)).await?, is_root.then(|| names.clone()));
-        assert_eq!(comm.reduce(root, rank as u32, scramble).await?, is_root.then(|| total(0..size)));
+        assert_eq!(comm.reduce(root, rank as u32, scramble).await?, is_root.then(|| total(size)));
     }
     comm.barrier().await?;
     assert_eq!(comm.all_gather(name(rank)).await?, names);
+    let letter = |from: usize, to: usize| (from, to, "x".repeat((from + 2 * to) % 3 * 150));
     assert_eq!(
-        comm.all_to_all((0..size).map(|to| (rank, to)).collect()).await?,
-        Vec::from_iter((0..size).map(|from| (from, rank)))
+        comm.all_to_all((0..size).map(|to| letter(rank, to)).collect()).await?,
+        Vec::from_iter((0..size).map(|from| letter(from, rank)))
     );
-    assert_eq!(comm.all_reduce(rank as u32, scramble).await?, total(0..size));
-    assert_eq!(comm.scan(rank as u32, scramble).await?, total(0..rank + 1));
-    assert_eq!(comm.exclusive_scan(rank as u32, scramble).await?, (rank > 0).then(|| total(0..rank)));
-    let term = |rank: usize| 0.1 * 7f64.powi(rank as i32 % 9) + 1e-9;
-    assert_eq!(
-        comm.all_reduce(term(rank), op::sum).await?.to_bits(),
-        tree(0..size, &term, op::sum).to_bits()
-    );
+    assert_eq!(comm.all_reduce(rank as u32, scramble).await?, total(size));
+    assert_eq!(comm.scan(rank as u32, scramble).await?, total(rank + 1));
+    assert_eq!(comm.exclusive_scan(rank as u32, scramble).await?, (rank > 0).then(|| total(rank)));
     assert_eq!(
         comm.all_reduce((rank / 2, rank), op::max_with_location).await?,
         ((size - 1) / 2, (size - 1) & !1)
@@ -77,7 +84,7 @@ async fn rooted_slices(comm: &Comm, root: usize, len: usize) -> Result<()> {
     comm.broadcast_into(root, &mut into).await?;
     assert!(into == numbers(len, root));
     comm.reduce_into(root, &mine, &mut into, scramble).await?;
-    assert!(into == if is_root { reduced(0..size, len) } else { numbers(len, root) });
+    assert!(into == if is_root { reduced(size, len) } else { numbers(len, root) });
 
     let mut all = vec![0; if is_root { size * len } else { 0 }];
     comm.gather_into(root, &mine, &mut all).await?;
@@ -98,16 +105,16 @@ async fn rooted_slices(comm: &Comm, root: usize, len: usize) -> Result<()> {
 
 async fn rootless_slices(comm: &Comm, len: usize) -> Result<()> {
     let (rank, size) = (comm.rank(), comm.size());
-    let (mine, mut into, total) = (numbers(len, rank), vec![0; len], reduced(0..size, len));
+    let (mine, mut into, total) = (numbers(len, rank), vec![0; len], reduced(size, len));
     comm.all_reduce_into(&mine, &mut into, scramble).await?;
     assert!(into == total);
     into.copy_from_slice(&mine);
     comm.all_reduce_in_place(&mut into, scramble).await?;
     assert!(into == total);
     comm.exclusive_scan_into(&mine, &mut into, scramble).await?;
-    assert!(into == if rank == 0 { total.clone() } else { reduced(0..rank, len) });
+    assert!(into == if rank == 0 { total.clone() } else { reduced(rank, len) });
     comm.scan_into(&mine, &mut into, scramble).await?;
-    assert!(into == reduced(0..rank + 1, len));
+    assert!(into == reduced(rank + 1, len));
     let border = |rank: usize| len * rank * rank / (size * size);
     let counts: Vec<_> = (0..size).map(|rank| border(rank + 1) - border(rank)).collect();
     comm.reduce_scatter_into(&mine, &counts, &mut into[..counts[rank]], scramble).await?;
@@ -142,45 +149,121 @@ async fn rootless_slices(comm: &Comm, len: usize) -> Result<()> {
     Ok(())
 }
 
-/// `large` is a length that is tried from one root only.
-async fn everything(world: Comm, large: usize) -> Result<()> {
-    for algorithm in ALGORITHMS {
-        let comm = world.duplicate_with(algorithm).await?;
-        values(&comm).await?;
-        for len in [0, 1, 7, large] {
-            rootless_slices(&comm, len).await?;
-            for root in (0..comm.size()).filter(|&root| len < large || root == comm.size() / 2) {
-                rooted_slices(&comm, root, len).await?;
-            }
+/// The model's bits are the same for every family, transport and placement, so theirs are too.
+async fn float_sums(comm: &Comm, len: usize) -> Result<()> {
+    const PERIOD: usize = 11;
+    let (rank, size) = (comm.rank(), comm.size());
+    let term = |rank: usize, at: usize| 0.1 * (-7f64).powi(((rank + at) % PERIOD) as i32) + 1e-9;
+    let bits = |ranks, at| tree(0..ranks, &|rank| term(rank, at), op::sum).to_bits();
+    assert_eq!(comm.all_reduce(term(rank, 0), op::sum).await?.to_bits(), bits(size, 0));
+    assert_eq!(comm.scan(term(rank, 0), op::sum).await?.to_bits(), bits(rank + 1, 0));
+
+    let mine = std::array::from_fn::<_, PERIOD, _>(|at| term(rank, at)).repeat(len / PERIOD);
+    let total = std::array::from_fn::<_, PERIOD, _>(|at| bits(size, at)).repeat(len / PERIOD);
+    let mut into = vec![0.0; mine.len()];
+    comm.reduce_into(size - 1, &mine, &mut into, op::sum).await?;
+    assert!(rank < size - 1 || bytemuck::cast_slice::<f64, u64>(&into) == total);
+    comm.all_reduce_into(&mine, &mut into, op::sum).await?;
+    assert!(bytemuck::cast_slice::<f64, u64>(&into) == total);
+    Ok(())
+}
+
+async fn from_roots(comm: &Comm, roots: &[usize], lengths: &[usize]) -> Result<()> {
+    values(comm, roots).await?;
+    for &len in lengths {
+        float_sums(comm, len.max(11)).await?;
+        rootless_slices(comm, len).await?;
+        for &root in roots {
+            rooted_slices(comm, root, len).await?;
         }
     }
     Ok(())
 }
 
-async fn in_memory(size: usize, large: usize) -> Result<()> {
-    try_join_all(Universe::local(size)?.iter().map(|universe| everything(universe.world(), large)))
-        .await
-        .map(drop)
-}
-
-#[async_mpi::test(ranks = 1, timeout = 300)]
-async fn one_to_nine_ranks_agree_with_the_model(_: Comm) -> Result<()> {
-    for size in 1..=9 {
-        in_memory(size, 9001).await?;
+async fn everything(world: &Comm, algorithms: &[Option<Algorithm>], large: usize) -> Result<()> {
+    for &algorithm in algorithms {
+        let comm = world.duplicate_with(algorithm).await?;
+        from_roots(&comm, &Vec::from_iter(0..comm.size()), &[0, 1, 7, large]).await?;
     }
     Ok(())
 }
 
-#[async_mpi::test(ranks = 1, timeout = 300)]
-async fn many_ranks_agree_with_the_model(_: Comm) -> Result<()> {
-    in_memory(16, 4099).await?;
-    in_memory(33, 301).await
+#[async_mpi::test(ranks = 1, timeout = 600)]
+async fn one_to_nine_ranks_agree_with_the_model(_: Comm) -> Result<()> {
+    for size in 1..=9 {
+        // More than a frame, or than a relayed piece.
+        let large = if size <= 5 { 9001 } else { 1031 };
+        on_ranks(size, Placement::OneHost, async |world| everything(&world, &ON_ONE_HOST, large).await)
+            .await?;
+    }
+    Ok(())
+}
+
+#[async_mpi::test(ranks = 1, timeout = 600)]
+async fn sixteen_ranks_agree_with_the_model(_: Comm) -> Result<()> {
+    on_ranks(16, Placement::OneHost, async |world| everything(&world, &ON_ONE_HOST, 1031).await).await
+}
+
+#[async_mpi::test(ranks = 1, timeout = 600)]
+async fn thirty_three_ranks_agree_with_the_model(_: Comm) -> Result<()> {
+    on_ranks(33, Placement::OneHost, async |world| everything(&world, &ON_ONE_HOST, 301).await).await
+}
+
+#[async_mpi::test(ranks = 1, timeout = 600)]
+async fn every_placement_agrees_with_the_model(_: Comm) -> Result<()> {
+    for size in 1..=9 {
+        for placement in
+            [Placement::Blocks(2), Placement::RoundRobin(2), Placement::Uneven, Placement::Random(3)]
+        {
+            on_ranks(size, placement, async |world| everything(&world, &[Some(ByHost)], 1031).await).await?;
+        }
+    }
+    on_ranks(3, Placement::RoundRobin(2), async |world| everything(&world, &[Some(ByHost)], 70_001).await)
+        .await?;
+    on_ranks(5, Placement::Uneven, async |world| everything(&world, &[None], 9001).await).await?;
+    on_ranks(16, Placement::Blocks(3), async |world| everything(&world, &[Some(ByHost)], 1031).await).await?;
+    on_ranks(33, Placement::Random(7), async |world| everything(&world, &[Some(ByHost)], 301).await).await
+}
+
+/// Here the usual choice is another, and the ranks of a short last block serve many.
+#[async_mpi::test(ranks = 1, timeout = 600)]
+async fn more_than_64_ranks_agree_with_the_model(_: Comm) -> Result<()> {
+    for (size, placement) in [(67, Placement::OneHost), (70, Placement::Random(9))] {
+        on_ranks(size, placement, async |world| {
+            float_sums(&world, 9001).await?;
+            from_roots(&world, &[2, size - 1], &[3]).await
+        })
+        .await?;
+    }
+    Ok(())
+}
+
+#[async_mpi::test(ranks = 3)]
+async fn halving_takes_more_than_one_segment(world: Comm) -> Result<()> {
+    let (comm, len) = (world.duplicate_with(Some(Halving)).await?, 4200);
+    let mut pages = Vec::from_iter(numbers(len, comm.rank()).into_iter().map(|number| [number; 1024]));
+    comm.all_reduce_in_place(&mut pages, |a, b| [scramble(a[0], b[1023]); 1024]).await?;
+    assert!(pages.iter().map(|page| page[512]).eq(reduced(3, len)));
+    Ok(())
 }
 
 on_both_transports! {
-    3 => processes_agree_with_the_model,
+    2 => two_processes_agree_with_the_model,
+    3 => three_processes_agree_with_the_model,
+    5 => five_processes_agree_with_the_model,
 }
 
-async fn processes_agree_with_the_model(world: Comm) -> Result<()> {
-    everything(world, 140_001).await
+/// Two segments of every algorithm that has them.
+async fn two_processes_agree_with_the_model(world: Comm) -> Result<()> {
+    everything(&world, &ON_ONE_HOST, 70_001).await
+}
+
+/// The last segment gives one rank a share that is just enough for a shared block, and the others less.
+async fn three_processes_agree_with_the_model(world: Comm) -> Result<()> {
+    everything(&world, &ON_ONE_HOST, 3 * (32_768 + 2047) + 1).await
+}
+
+/// Shared blocks with four readers.
+async fn five_processes_agree_with_the_model(world: Comm) -> Result<()> {
+    everything(&world, &ON_ONE_HOST, 10_301).await
 }

@@ -1,10 +1,10 @@
 //! Collectives that combine values or items with an operator.
 
-use super::algorithms::operand::{Items, Value};
-use super::algorithms::{scan, shares::Slots};
-use super::dispatch::{reduce, reduce_items};
+use super::algorithms::operand::Value;
+use super::algorithms::scan;
+use super::dispatch::{reduce, reduce_items, reduce_scatter, scan_items};
 use super::selection::Job;
-use super::{Call, Counts, Kind, run};
+use super::{Call, Kind, run};
 use crate::{Comm, Result};
 use bytemuck::Pod;
 use serde::Serialize;
@@ -145,9 +145,7 @@ impl Comm {
         F: Fn(T, T) -> T + Send + Sync,
     {
         run!(call = Call::on_slices::<T>(self, Kind::ReduceScatter, None, Some(items.len())) => {
-            let ((own, pieces), mut slots) = (Counts::Listed(counts).check(call, items.len())?.pieces(call, items), Slots::new(call));
-            call.same_length(into, own)?;
-            slots.fill(call, pieces, own.len()).await.map(|()| slots.evaluate(call, Some(own), into, None, &operator))
+            reduce_scatter(call, items, counts, into, operator).await
         })
     }
 
@@ -164,7 +162,7 @@ impl Comm {
     {
         run!(call = Call::on_slices::<T>(self, Kind::Scan, None, Some(items.len())) => {
             call.keep_own(into, items)?;
-            scan::scan(call, &mut Items(into, operator), true).await.map(drop)
+            scan_items(call, into, operator, true).await
         })
     }
 
@@ -180,9 +178,11 @@ impl Comm {
         F: Fn(T, T) -> T + Send + Sync,
     {
         run!(call = Call::on_slices::<T>(self, Kind::ExclusiveScan, None, Some(items.len())) => {
-            let mut prefix = items.to_vec();
-            let has_prefix = scan::scan(call, &mut Items(&mut prefix, operator), false).await?;
-            if has_prefix { call.keep_own(into, &prefix) } else { Ok(()) }
+            if call.place().0 == 0 {
+                return scan_items(call, &mut items.to_vec(), operator, false).await;
+            }
+            call.keep_own(into, items)?;
+            scan_items(call, into, operator, false).await
         })
     }
 }

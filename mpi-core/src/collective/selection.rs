@@ -1,6 +1,7 @@
 //! Which algorithm a collective uses. Every input is the same on all ranks.
 
 use super::Call;
+use super::algorithms::relay::Flow;
 
 /// A family of algorithms. All give the same bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,6 +15,8 @@ pub enum Algorithm {
     Direct,
     /// Each rank takes a share of the data, and talks to every other.
     Shared,
+    /// Shares that halve from round to round: about twice the data, over log2 n links.
+    Halving,
     /// One rank of each host speaks for it, so that data crosses the network once for each host.
     ByHost,
 }
@@ -34,12 +37,18 @@ const MOST_FOR_DIRECT: usize = 12;
 const MOST_FOR_STAR: usize = 64;
 /// Below this a copy through a link is faster than a shared block.
 const SMALLEST_BLOCK: usize = 8 * KIB;
+/// From here on, sending the data log2 n times costs more than twice the rounds.
+pub(super) const SMALLEST_HALVED: usize = 64 * KIB;
+/// With fewer ranks a tree sends the data little more than twice.
+const FEWEST_FOR_HALVING: usize = 16;
+/// The most that one leader should be sent of a reduction, with a copy for each run of ranks on a host.
+const MOST_FOR_LEADER: usize = 256 * KIB;
 
 impl Call {
     /// `bytes` is what each rank brings, or 0 where the ranks may differ in that.
     #[inline(always)]
     pub(super) fn select(&self, job: Job, bytes: usize) -> Algorithm {
-        use Algorithm::{ByHost, Direct, Logarithmic, Shared, Star};
+        use Algorithm::{ByHost, Direct, Halving, Logarithmic, Shared, Star};
         let (size, layout) = (self.place().1, &self.on.layout);
         match self.on.forced {
             Some(ByHost) if layout.hosts.is_none() => {}
@@ -47,21 +56,45 @@ impl Call {
             None => {}
         }
         let is_large_reduction = matches!(job, Job::Reduce) && bytes >= 4 * KIB * size;
+        let is_wide = size > MOST_FOR_STAR;
         if let Some(hosts) = &layout.hosts {
+            if is_wide && matches!(job, Job::Reduce) {
+                let is_large = bytes >= SMALLEST_HALVED || bytes * hosts.borders >= MOST_FOR_LEADER;
+                return if is_large { Halving } else { ByHost };
+            }
             // By shares each rank sends the data twice. By host each leader sends it once in each round
             // for each run of ranks that it speaks for.
             let load = (hosts.borders + 1) * (hosts.ranks.len().ilog2() as usize + 1);
             return if is_large_reduction && load > size { Shared } else { ByHost };
         }
+        let may_halve = bytes >= SMALLEST_HALVED && size >= FEWEST_FOR_HALVING;
         match job {
+            Job::Reduce | Job::Broadcast if is_wide && may_halve => Halving,
+            _ if is_wide => Logarithmic,
             _ if is_large_reduction => Shared,
             Job::Broadcast if size > 2 && self.has_blocks_for(bytes) => Star,
             Job::Broadcast if !layout.crowded && size > 4 && bytes >= 128 * KIB * size => Shared,
+            Job::Reduce | Job::Broadcast if !layout.crowded && may_halve => Halving,
             Job::AllGather if size <= 4 || bytes >= 4 * KIB => Direct,
-            _ if !layout.crowded || !(3..=MOST_FOR_STAR).contains(&size) => Logarithmic,
+            _ if !layout.crowded || size <= 2 => Logarithmic,
             _ if size <= MOST_FOR_DIRECT && bytes <= 2 * KIB => Direct,
             _ => Star,
         }
+    }
+
+    /// Whether there are too many ranks for one to talk to all, or a family for that case is forced.
+    #[inline(always)]
+    pub(super) fn is_wide(&self) -> bool {
+        match self.on.forced {
+            None => self.place().1 > MOST_FOR_STAR,
+            Some(forced) => !matches!(forced, Algorithm::Star | Algorithm::Direct | Algorithm::Shared),
+        }
+    }
+
+    /// Whether pieces of this length, or with 0 of any, are relayed and do not go straight.
+    #[inline(always)]
+    pub(super) fn relays(&self, flow: Flow, bytes: usize) -> bool {
+        self.is_wide() && (bytes <= flow.largest_relayed() || self.on.forced.is_some())
     }
 
     /// Whether to put a piece of this length in a shared block.

@@ -1,13 +1,13 @@
 //! Collectives that move plain data.
 
-use super::algorithms::direct;
-use super::dispatch::{all_gather, all_gather_uneven, broadcast};
+use super::algorithms::relay::Flow;
+use super::dispatch::{all_gather, all_gather_uneven, broadcast, exchange};
 use super::values::at_root;
 use super::{Call, Counts, Kind, run};
 use crate::buffer::{bytes_of, bytes_of_mut, zeroed_vec};
 use crate::{Comm, Result};
 use bytemuck::Pod;
-use std::iter::empty;
+use std::iter::{empty, once};
 
 async fn gather<T: Pod + Send + Sync>(
     call: &Call,
@@ -17,11 +17,11 @@ async fn gather<T: Pod + Send + Sync>(
     counts: Counts<'_>,
 ) -> Result<()> {
     if call.place().0 != root {
-        return call.send(root, bytes_of(items)).await;
+        return exchange::<T>(call, Flow::ToRoot(root), counts, once((root, bytes_of(items))), empty()).await;
     }
     let (mine, places) = counts.check(call, into.len())?.places(call, into);
     call.keep_own(mine, items)?;
-    direct::exchange(call, empty(), places).await
+    exchange::<T>(call, Flow::ToRoot(root), counts, empty(), places).await
 }
 
 async fn scatter<T: Pod + Send + Sync>(
@@ -32,10 +32,11 @@ async fn scatter<T: Pod + Send + Sync>(
     into: &mut [T],
 ) -> Result<()> {
     if call.place().0 != root {
-        return call.receive(root, bytes_of_mut(into)).await;
+        return exchange::<T>(call, Flow::FromRoot(root), counts, empty(), once((root, bytes_of_mut(into))))
+            .await;
     }
     let (mine, pieces) = counts.check(call, items.len())?.pieces(call, items);
-    direct::exchange(call, pieces, empty()).await?;
+    exchange::<T>(call, Flow::FromRoot(root), counts, pieces, empty()).await?;
     call.keep_own(into, mine)
 }
 
@@ -49,7 +50,7 @@ async fn all_to_all<T: Pod + Send + Sync>(
 ) -> Result<()> {
     let (own, pieces) = sent.check(call, items.len())?.pieces(call, items);
     let (mine, places) = received.check(call, into.len())?.places(call, into);
-    direct::exchange(call, pieces, places).await?;
+    exchange::<T>(call, Flow::AllToAll, sent, pieces, places).await?;
     call.keep_own(mine, own)
 }
 

@@ -1,6 +1,7 @@
 //! The barrier, and collectives that move serde values.
 
 use super::algorithms::direct;
+use super::algorithms::relay::{self, Flow};
 use super::dispatch;
 use super::selection::Job;
 use super::{Algorithm, Call, Kind, run};
@@ -53,9 +54,11 @@ impl Comm {
         T: Serialize + DeserializeOwned + Send,
     {
         run!(call = Call::on_values::<T>(self, Kind::Scatter, Some(root)) => {
-            let Some(values) = at_root(call, root, values)? else { return call.decode(&call.receive_any(root).await?) };
+            let Some(values) = at_root(call, root, values)? else {
+                return call.decode(&exchange(call, Flow::FromRoot(root), |_| None).await?[0]);
+            };
             let (mine, pieces) = encode_each(call, values)?;
-            direct::exchange_any(call, |to| Some(&pieces[to]), false).await.map(|_| mine)
+            exchange(call, Flow::FromRoot(root), |to| Some(&pieces[to])).await.map(|_| mine)
         })
     }
 
@@ -71,9 +74,9 @@ impl Comm {
         run!(call = Call::on_values::<T>(self, Kind::Gather, Some(root)) => {
             if call.place().0 != root {
                 let bytes = encode(&value)?;
-                return call.send(root, &bytes).await.map(|()| None);
+                return exchange(call, Flow::ToRoot(root), |to| (to == root).then_some(&bytes)).await.map(|_| None);
             }
-            let others = direct::exchange_any(call, |_| None, true).await?;
+            let others = exchange(call, Flow::ToRoot(root), |_| None).await?;
             decode_each(call, value, others.iter().map(|bytes| &bytes[..])).map(Some)
         })
     }
@@ -103,7 +106,7 @@ impl Comm {
     {
         run!(call = Call::on_values::<T>(self, Kind::AllToAll, None) => {
             let (mine, pieces) = encode_each(call, values)?;
-            let others = direct::exchange_any(call, |to| Some(&pieces[to]), true).await?;
+            let others = exchange(call, Flow::AllToAll, |to| Some(&pieces[to])).await?;
             decode_each(call, mine, others.iter().map(|bytes| &bytes[..]))
         })
     }
@@ -138,6 +141,29 @@ impl Comm {
             received.sort_by_key(|&(_, from)| from);
             received.iter().map(|(bytes, from)| Ok((*from, call.decode(bytes)?))).collect()
         })
+    }
+}
+
+/// Sends each other rank its `piece`, if it has one. Returns those for this rank, in rank order.
+async fn exchange<'a>(
+    call: &Call,
+    flow: Flow,
+    piece: impl Fn(usize) -> Option<&'a [u8]> + Send + Sync,
+) -> Result<Vec<Encoding>> {
+    let (rank, size) = call.place();
+    let senders = match flow {
+        Flow::FromRoot(root) => root..root + 1,
+        Flow::ToRoot(root) if root != rank => 0..0,
+        _ => 0..size,
+    };
+    if call.relays(flow, 0) {
+        let pieces = Vec::from_iter(call.others().filter_map(|to| Some((to, piece(to)?))));
+        let senders = senders.filter(move |&from| from != rank);
+        return Box::pin(relay::exchange_any(call, flow, pieces.into_iter(), senders)).await;
+    }
+    match flow {
+        Flow::FromRoot(root) if root != rank => Ok(vec![call.receive_any(root).await?]),
+        _ => direct::exchange_any(call, piece, senders.len() == size).await,
     }
 }
 

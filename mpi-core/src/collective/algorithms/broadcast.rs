@@ -2,7 +2,7 @@
 //! once where all can read a shared block; or by scattering shares that all then swap (van de Geijn),
 //! in which no rank sends more than twice the data.
 
-use super::{Call, direct};
+use super::{Call, direct, halving};
 use crate::Result;
 use crate::codec::Encoding;
 use crate::collective::{Algorithm, Counts};
@@ -12,7 +12,7 @@ const BLOCK_BYTES: usize = 256 << 10;
 
 /// Whom a rank hears from in the binomial tree, and whom it tells.
 #[inline]
-fn relatives(call: &Call, root: usize) -> (Option<usize>, impl Iterator<Item = usize> + Send) {
+pub fn relatives(call: &Call, root: usize) -> (Option<usize>, impl Iterator<Item = usize> + Send) {
     let (rank, size) = call.place();
     let wrap = move |rank: usize| if rank < size { rank } else { rank - size };
     let place = wrap(rank + size - root);
@@ -27,6 +27,7 @@ fn relatives(call: &Call, root: usize) -> (Option<usize>, impl Iterator<Item = u
 pub async fn sized(call: &Call, root: usize, bytes: &mut [u8], algorithm: Algorithm) -> Result<()> {
     match algorithm {
         Algorithm::Shared => return Box::pin(by_shares(call, root, bytes)).await,
+        Algorithm::Halving => return Box::pin(halving::broadcast(call, root, bytes)).await,
         Algorithm::Star | Algorithm::Direct => return Box::pin(from_root(call, root, bytes)).await,
         _ => {}
     }

@@ -6,12 +6,12 @@
 
 use super::forest::Forest;
 use super::operand::Operand;
-use super::{Call, barrier, broadcast, direct};
+use super::{Call, barrier, broadcast, direct, gather};
 use crate::Result;
 use crate::buffer::{bytes_of, bytes_of_mut, zeroed_vec};
 use crate::codec::Encoding;
-use crate::collective::Counts;
 use crate::collective::selection::Job;
+use crate::collective::{Algorithm, Counts};
 use crate::comm::Hosts;
 use bytemuck::Pod;
 
@@ -77,7 +77,11 @@ pub async fn all_gather<T: Pod + Send + Sync>(call: &Call, all: &mut [T], counts
         let (mine, neighbours) = Counts::Listed(&here).places(&local, ours);
         mine.copy_from_slice(&all[spans[rank].clone()]);
         direct::exchange(&local, std::iter::empty(), neighbours).await?;
-        direct::spread(leaders, bytes_of(ours).into(), theirs).await?;
+        if leaders.select(Job::AllGather, size_of_val(all) / totals.len()) == Algorithm::Direct {
+            direct::spread(leaders, bytes_of(ours).into(), theirs).await?;
+        } else {
+            gather::by_doubling(leaders, &mut by_host, Counts::Listed(&totals), leaders.place().0).await?;
+        }
         let mut rest = &by_host[..];
         for &rank in hosts.ranks.iter().flatten() {
             all[spans[rank].clone()].copy_from_slice(rest.split_off(..counts.of(rank)).unwrap_or_default());

@@ -1,5 +1,5 @@
 //! Each piece goes straight to its rank: one round, and up to n - 1 messages each way. Gather, scatter
-//! and all-to-all are this, even or not.
+//! and all-to-all are this, even or not, but for small pieces on many ranks.
 
 use super::Call;
 use crate::Result;

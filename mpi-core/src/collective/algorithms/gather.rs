@@ -1,11 +1,11 @@
-//! All-gather: with all telling all in one round, or by gathering at rank 0 for a broadcast, in one round
-//! or up a binomial tree in ceil(log2 n).
+//! All-gather: with all telling all in one round; by doubling what each rank has in ceil(log2 n) rounds
+//! (Bruck and others, 1997), in which a rank sends the data once; or by gathering at rank 0 for a broadcast.
 
 use super::{Call, direct};
 use crate::Result;
 use crate::buffer::{bytes_of, bytes_of_mut};
+use crate::collective::Counts;
 use crate::collective::counts::Others;
-use crate::collective::{Algorithm, Counts};
 use bytemuck::Pod;
 
 #[inline]
@@ -17,32 +17,34 @@ pub async fn direct(call: &Call, mine: &[u8], mut places: Others<'_, &mut [u8]>)
     call.swap(other, mine, other, into.unwrap_or_default()).await
 }
 
-/// This rank's items are in their place in `all`.
-pub async fn to_rank_0<T: Pod + Send + Sync>(
+/// This rank's items are in `all` as piece number `place`, and the next rank has the next piece.
+pub async fn by_doubling<T: Pod + Send + Sync>(
     call: &Call,
     all: &mut [T],
     counts: Counts<'_>,
-    algorithm: Algorithm,
+    place: usize,
 ) -> Result<()> {
-    let (rank, size) = call.place();
-    if algorithm == Algorithm::Star {
-        let (mine, places) = counts.places(call, all);
-        return match rank {
-            0 => direct::exchange(call, std::iter::empty(), places).await,
-            _ => call.send(0, bytes_of(mine)).await,
-        };
+    let ((rank, size), before, mut step) = (call.place(), counts.before(place), 1);
+    let items =
+        |pieces: std::ops::Range<usize>| pieces.map(|at| counts.of((place + at) % size)).sum::<usize>();
+    // So that what a rank has is always in one piece.
+    all.rotate_left(before);
+    while step < size {
+        let ((known, rest), pieces) = (all.split_at_mut(items(0..step)), step.min(size - step));
+        let (sent, into) = (&known[..items(0..pieces)], &mut rest[..items(step..step + pieces)]);
+        let (to, from) = ((rank + size - step) % size, (rank + step) % size);
+        call.swap(Some(to), bytes_of(sent), Some(from), bytes_of_mut(into)).await?;
+        step *= 2;
     }
-    let (start, mut half) = (|rank: usize| counts.before(rank.min(size)), 1);
-    while rank & half == 0 && half < size {
-        if rank + half < size {
-            call.receive(rank + half, bytes_of_mut(&mut all[start(rank + half)..start(rank + 2 * half)]))
-                .await?;
-        }
-        half *= 2;
-    }
-    if rank == 0 {
-        Ok(())
-    } else {
-        call.send(rank - half, bytes_of(&all[start(rank)..start(rank + half)])).await
+    all.rotate_right(before);
+    Ok(())
+}
+
+/// This rank's items are in their place in `all`.
+pub async fn to_rank_0<T: Pod + Send + Sync>(call: &Call, all: &mut [T], counts: Counts<'_>) -> Result<()> {
+    let (mine, places) = counts.places(call, all);
+    match call.place().0 {
+        0 => direct::exchange(call, std::iter::empty(), places).await,
+        _ => call.send(0, bytes_of(mine)).await,
     }
 }
