@@ -2,17 +2,22 @@
 
 #[macro_use]
 mod common;
+#[path = "../benches/traffic/meter.rs"]
+mod meter;
 #[path = "common/placement.rs"]
 mod placement;
 
 use anyhow::Result;
 use async_mpi::Algorithm::{ByHost, Direct, Halving, Logarithmic, Shared, Star};
-use async_mpi::{Algorithm, Comm, op};
+use async_mpi::transport::MemoryTransport;
+use async_mpi::{Algorithm, Comm, Universe, op};
 use common::numbers;
+use futures::future::try_join_all;
+use meter::{Meter, Metered};
 use placement::{Placement, on_ranks};
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 /// On one host, `ByHost` is the usual choice.
 const ON_ONE_HOST: [Option<Algorithm>; 6] =
@@ -225,6 +230,43 @@ async fn every_placement_agrees_with_the_model(_: Comm) -> Result<()> {
     on_ranks(33, Placement::Random(7), async |world| everything(&world, &[Some(ByHost)], 301).await).await
 }
 
+#[async_mpi::test(ranks = 1)]
+async fn data_crosses_the_network_once_for_each_host(_: Comm) -> Result<()> {
+    const SIZE: usize = 14;
+    for placement in [Placement::Blocks(3), Placement::RoundRobin(4), Placement::Uneven, Placement::Random(5)]
+    {
+        let (inner, meter) = (MemoryTransport::default(), Arc::new(Meter::default()));
+        let host = |rank| placement.host_of(rank, SIZE);
+        let hosts = std::collections::BTreeSet::from_iter((0..SIZE).map(host)).len() as u64;
+        let universes = Universe::local_on_cores(SIZE, SIZE, |rank| {
+            let transport = Metered { inner: inner.clone(), meter: meter.clone(), rank };
+            Universe::builder().transport(transport).host(host(rank).to_string())
+        })?;
+        let crossings =
+            async |call: &dyn Fn(Comm) -> futures::future::BoxFuture<'static, async_mpi::Result<()>>| {
+                try_join_all(universes.iter().map(|universe| call(universe.world()))).await.unwrap();
+                let crossing =
+                    meter.take_traffic().into_iter().filter(|&((from, to), _)| host(from) != host(to));
+                crossing.fold((0, 0), |(messages, bytes), (_, it)| (messages + it.messages, bytes + it.bytes))
+            };
+        for root in 0..SIZE {
+            let sent =
+                crossings(&|comm| Box::pin(async move { comm.broadcast_into(root, &mut [0u8; 999]).await }))
+                    .await;
+            assert_eq!(sent, (hosts - 1, (hosts - 1) * 999), "{placement:?}");
+        }
+        let sent =
+            crossings(&|comm| Box::pin(async move { comm.all_gather_in_place(&mut [0u8; SIZE]).await }))
+                .await;
+        assert_eq!(sent.1, (hosts - 1) * SIZE as u64, "{placement:?}");
+        // Once up and once down.
+        let sent =
+            crossings(&|comm| Box::pin(async move { comm.all_reduce(1, op::sum).await.map(drop) })).await;
+        assert_eq!(sent.0, 2 * (hosts - 1), "{placement:?}");
+    }
+    Ok(())
+}
+
 /// Here the usual choice is another, and the ranks of a short last block serve many.
 #[async_mpi::test(ranks = 1, timeout = 600)]
 async fn more_than_64_ranks_agree_with_the_model(_: Comm) -> Result<()> {
@@ -235,6 +277,19 @@ async fn more_than_64_ranks_agree_with_the_model(_: Comm) -> Result<()> {
         })
         .await?;
     }
+    Ok(())
+}
+
+#[async_mpi::test(ranks = 3)]
+async fn slices_find_their_extremes_with_location(world: Comm) -> Result<()> {
+    let rank = world.rank();
+    let mine = [[1.0, 5.0, 0.0], [-2.0, 5.0, f32::NAN], [3.0, 5.0, f32::NAN]][rank]
+        .map(|it| op::Located::new(it, rank));
+    let (mut least, mut most) = (mine, mine);
+    world.all_reduce_in_place(&mut least, op::min_with_location).await?;
+    world.all_reduce_in_place(&mut most, op::max_with_location).await?;
+    assert_eq!((least.map(op::Located::location), most.map(op::Located::location)), ([1, 0, 1], [2, 0, 1]));
+    assert!(least[0].value() == -2.0 && most[0].value() == 3.0 && most[2].value().is_nan());
     Ok(())
 }
 

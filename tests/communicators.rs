@@ -1,7 +1,11 @@
 //! Splits, groups, grids and strided data.
 
+#[path = "common/placement.rs"]
+mod placement;
+
 use anyhow::Result;
 use async_mpi::{Any, Comm, ErrorKind, Strided, op};
+use placement::{Placement, on_ranks};
 
 #[async_mpi::test(ranks = 6)]
 async fn a_split_orders_by_key_and_then_by_rank(world: Comm) -> Result<()> {
@@ -14,6 +18,24 @@ async fn a_split_orders_by_key_and_then_by_rank(world: Comm) -> Result<()> {
 
     let some = half.split_or_leave((half.rank() > 0).then_some(0), 0).await?;
     assert_eq!(some.map(|some| (some.rank(), some.size())), half.rank().checked_sub(1).map(|rank| (rank, 2)));
+    Ok(())
+}
+
+#[async_mpi::test(ranks = 3)]
+async fn a_split_by_host_follows_the_placement(world: Comm) -> Result<()> {
+    assert_eq!(world.split_by_host().await?.size(), 3);
+    for placement in
+        [Placement::Blocks(1), Placement::Blocks(4), Placement::RoundRobin(2), Placement::Random(3)]
+    {
+        on_ranks(7, placement, async |world| {
+            let (host, reversed) =
+                (|rank| placement.host_of(rank, 7), world.split(0, 7 - world.rank()).await?);
+            let neighbours = Vec::from_iter((0..7).rev().filter(|&rank| host(rank) == host(world.rank())));
+            assert_eq!(reversed.split_by_host().await?.all_gather(world.rank()).await?, neighbours);
+            Ok(())
+        })
+        .await?;
+    }
     Ok(())
 }
 
@@ -77,6 +99,15 @@ async fn a_column_travels_without_packing(world: Comm) -> Result<()> {
     assert!(world.recv_strided(0, 0, &mut other[2..], Strided::column(2, 2)).await.is_err());
     world.recv_strided(0, 0, &mut other[1..], Strided::column(2, 2)).await?;
     assert_eq!(other, [0, 2, 0, 5]);
+    let huge = usize::MAX;
+    for (count, block, stride) in [(3, 1, 3), (1, 7, 0), (huge, 1, huge), (huge, 2, 0)] {
+        let error = world.send_strided(0, 0, &matrix, Strided { count, block, stride }).await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::InvalidArgument);
+    }
+    let overlapping = Strided { count: 2, block: 2, stride: 1 };
+    world.send_strided(0, 0, &matrix, overlapping).await?;
+    assert!(world.recv_strided(0, 0, &mut other, overlapping).await.is_err());
+    assert_eq!(world.recv_vec::<i32>(0, 0).await?.0, [1, 2, 2, 3]);
     Ok(())
 }
 

@@ -79,12 +79,68 @@ pub fn logical_xor<T: PartialEq + From<bool>>(a: T, b: T) -> T {
 
 /// The pair with the smaller number, or with a NaN. Of equals, the lower rank's wins.
 #[inline(always)]
-pub fn min_with_location<T: Scalar, L>(a: (T, L), b: (T, L)) -> (T, L) {
-    if b.0 < a.0 || b.0.is_nan() && !a.0.is_nan() { b } else { a }
+pub fn min_with_location<P: Pair>(a: P, b: P) -> P {
+    if b.number() < a.number() || b.number().is_nan() && !a.number().is_nan() { b } else { a }
 }
 
 /// The pair with the larger number, or with a NaN. Of equals, the lower rank's wins.
 #[inline(always)]
-pub fn max_with_location<T: Scalar, L>(a: (T, L), b: (T, L)) -> (T, L) {
-    if b.0 > a.0 || b.0.is_nan() && !a.0.is_nan() { b } else { a }
+pub fn max_with_location<P: Pair>(a: P, b: P) -> P {
+    if b.number() > a.number() || b.number().is_nan() && !a.number().is_nan() { b } else { a }
+}
+
+/// A number with its location: a tuple among values, and a [`Located`] in slices.
+pub trait Pair {
+    /// The type of the number.
+    type Number: Scalar;
+
+    /// What pairs are compared by.
+    fn number(&self) -> Self::Number;
+}
+
+impl<T: Scalar, L> Pair for (T, L) {
+    type Number = T;
+
+    #[inline(always)]
+    fn number(&self) -> T {
+        self.0
+    }
+}
+
+/// A number with its location, such as a rank or an index. Unlike a tuple it has no padding, so it
+/// is plain data whenever its parts are.
+#[derive(Clone, Copy, Debug, Default, PartialEq, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C, packed)]
+pub struct Located<T, L = usize> {
+    value: T,
+    location: L,
+}
+
+impl<T, L> Located<T, L> {
+    /// Joins the two.
+    #[inline(always)]
+    pub const fn new(value: T, location: L) -> Self {
+        Self { value, location }
+    }
+
+    /// The number.
+    #[inline(always)]
+    pub fn value(self) -> T {
+        self.value
+    }
+
+    /// Where it is.
+    #[inline(always)]
+    pub fn location(self) -> L {
+        self.location
+    }
+}
+
+impl<T: Scalar, L> Pair for Located<T, L> {
+    type Number = T;
+
+    #[inline(always)]
+    fn number(&self) -> T {
+        self.value
+    }
 }

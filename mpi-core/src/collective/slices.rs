@@ -1,5 +1,8 @@
 //! Collectives that move plain data.
 
+#[cfg(feature = "ndarray")]
+mod arrays;
+
 use super::algorithms::relay::Flow;
 use super::dispatch::{all_gather, all_gather_uneven, broadcast, exchange};
 use super::values::at_root;

@@ -4,7 +4,7 @@ use super::{Comm, Strided};
 use crate::buffer::zeroed_vec;
 use crate::{Error, ErrorKind, Result};
 use bytemuck::Pod;
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
@@ -102,32 +102,33 @@ impl<const N: usize> CartComm<N> {
         shape: [usize; N],
         width: usize,
     ) -> impl Future<Output = Result<()>> {
-        self.exchange(field, shape, width, self.exchanges.fetch_add(1, Ordering::Relaxed))
+        self.exchange(RowMajor { items: field, shape }, width, self.next_tag())
     }
 
-    async fn exchange<T: Pod + Send>(
+    pub(super) fn next_tag(&self) -> u32 {
+        self.exchanges.fetch_add(1, Ordering::Relaxed)
+    }
+
+    pub(super) async fn exchange<T: Pod + Send>(
         &self,
-        field: &mut [T],
-        shape: [usize; N],
+        mut field: impl Field<T>,
         width: usize,
         tag: u32,
     ) -> Result<()> {
-        let items = shape.iter().try_fold(1usize, |items, &len| items.checked_mul(len));
-        if items != Some(field.len()) || shape.iter().any(|&len| len / 3 < width) {
-            let text = format!(
-                "{} items are no array of {shape:?} with an inside at least {width} wide",
-                field.len()
-            );
+        let lengths = field.lengths()?;
+        let Some(&shape) =
+            lengths.first_chunk::<N>().filter(|shape| shape.iter().all(|&len| len / 3 >= width))
+        else {
+            let text =
+                format!("an array of {lengths:?} has no inside of {N} dimensions at least {width} wide");
             return Err(Error::new(ErrorKind::InvalidArgument, text));
-        }
+        };
+        let items: usize = lengths.iter().product();
         for (dim, len) in shape.into_iter().enumerate().filter(|_| width > 0) {
-            let inner: usize = shape[dim + 1..].iter().product();
-            let face =
-                Strided { count: shape[..dim].iter().product(), block: width * inner, stride: len * inner };
-            let mut ghosts = zeroed_vec(face.count * face.block)?;
+            let mut ghosts = zeroed_vec(items / len * width)?;
             for (steps, edge_at, ghosts_at) in [(1, len - 2 * width, 0), (-1, width, len - width)] {
                 let (to, from) = (self.neighbour(dim, steps), self.neighbour(dim, -steps));
-                let edge = if to.is_some() { face.pack(&field[edge_at * inner..]) } else { Vec::new() };
+                let edge = if to.is_some() { field.pack(dim, edge_at..edge_at + width)? } else { Vec::new() };
                 let Some(status) = self.private.send_recv_into(to, &edge, from, &mut ghosts, tag).await?
                 else {
                     continue;
@@ -140,10 +141,55 @@ impl<const N: usize> CartComm<N> {
                     );
                     return Err(Error::new(ErrorKind::InvalidArgument, text));
                 }
-                face.unpack(&ghosts, &mut field[ghosts_at * inner..]);
+                field.unpack(dim, ghosts_at..ghosts_at + width, &ghosts);
             }
         }
         Ok(())
+    }
+}
+
+/// An array that has ghost cells. Its `layers` along a dimension are packed in row-major order.
+pub(super) trait Field<T> {
+    fn lengths(&self) -> Result<&[usize]>;
+    fn pack(&self, dim: usize, layers: Range<usize>) -> Result<Vec<T>>;
+    fn unpack(&mut self, dim: usize, layers: Range<usize>, packed: &[T]);
+}
+
+struct RowMajor<'a, T, const N: usize> {
+    items: &'a mut [T],
+    shape: [usize; N],
+}
+
+impl<T, const N: usize> RowMajor<'_, T, N> {
+    /// Where the layers start, and how they go on.
+    fn face(&self, dim: usize, layers: Range<usize>) -> (usize, Strided) {
+        let (count, inner) =
+            (self.shape[..dim].iter().product(), self.shape[dim + 1..].iter().product::<usize>());
+        (
+            layers.start * inner,
+            Strided { count, block: layers.len() * inner, stride: self.shape[dim] * inner },
+        )
+    }
+}
+
+impl<T: Pod, const N: usize> Field<T> for RowMajor<'_, T, N> {
+    fn lengths(&self) -> Result<&[usize]> {
+        if self.shape.iter().try_fold(1usize, |items, &len| items.checked_mul(len)) == Some(self.items.len())
+        {
+            return Ok(&self.shape);
+        }
+        let text = format!("{} items are no array of {:?}", self.items.len(), self.shape);
+        Err(Error::new(ErrorKind::InvalidArgument, text))
+    }
+
+    fn pack(&self, dim: usize, layers: Range<usize>) -> Result<Vec<T>> {
+        let (start, face) = self.face(dim, layers);
+        face.pack(&self.items[start..])
+    }
+
+    fn unpack(&mut self, dim: usize, layers: Range<usize>, packed: &[T]) {
+        let (start, face) = self.face(dim, layers);
+        face.unpack(packed, &mut self.items[start..]);
     }
 }
 

@@ -1,10 +1,13 @@
 //! Data that is not contiguous.
 
+#[cfg(feature = "ndarray")]
+mod arrays;
+
 use super::Endpoint;
-use super::futures::SendBuffer;
 use crate::buffer::zeroed_vec;
 use crate::{Error, ErrorKind, Result, Source, Status, Tag};
 use bytemuck::Pod;
+use futures::future::{TryFutureExt, ready};
 use std::ops::Range;
 
 /// `count` blocks of `block` items, each `stride` items after the last, from the start of a slice.
@@ -33,19 +36,19 @@ impl Strided {
             .count
             .checked_sub(1)
             .map_or(Some(0), |last| last.checked_mul(self.stride)?.checked_add(self.block));
-        if end.is_some_and(|end| end <= len) && (self.block <= self.stride || self.count <= 1) {
+        if end.is_some_and(|end| end <= len) && self.count.checked_mul(self.block).is_some() {
             return Ok(());
         }
-        Err(Error::new(
-            ErrorKind::InvalidArgument,
-            format!("{self:?} overlaps itself, or overruns {len} items"),
-        ))
+        Err(Error::new(ErrorKind::InvalidArgument, format!("{self:?} overruns {len} items")))
     }
 
-    pub(super) fn pack<T: Pod>(self, items: &[T]) -> Vec<T> {
-        let mut packed = Vec::with_capacity(self.count * self.block);
-        self.blocks().for_each(|block| packed.extend_from_slice(&items[block]));
-        packed
+    pub(super) fn pack<T: Pod>(self, items: &[T]) -> Result<Vec<T>> {
+        self.check(items.len())?;
+        let mut packed = zeroed_vec(self.count * self.block)?;
+        for (part, block) in packed.chunks_mut(self.block.max(1)).zip(self.blocks()) {
+            part.copy_from_slice(&items[block]);
+        }
+        Ok(packed)
     }
 
     pub(super) fn unpack<T: Pod>(self, packed: &[T], items: &mut [T]) {
@@ -57,17 +60,14 @@ impl Strided {
 
 impl Endpoint {
     /// Sends the items that `layout` picks, as a slice. They are copied at the call.
-    ///
-    /// # Panics
-    /// If `layout` reaches past the end of `items`.
     pub fn send_strided<T: Pod + Send>(
         &self,
         to: usize,
         tag: u32,
         items: &[T],
         layout: Strided,
-    ) -> SendBuffer<T> {
-        self.send_buffer(to, tag, layout.pack(items).into())
+    ) -> impl Future<Output = Result<()>> + Send + Unpin + use<T> {
+        ready(layout.pack(items).map(|packed| self.send_buffer(to, tag, packed.into()))).try_flatten()
     }
 
     /// Receives a slice into the places that `layout` picks.
@@ -79,6 +79,9 @@ impl Endpoint {
         layout: Strided,
     ) -> Result<Status> {
         layout.check(into.len())?;
+        if layout.block > layout.stride && layout.count > 1 {
+            return Err(Error::new(ErrorKind::InvalidArgument, format!("{layout:?} overlaps itself")));
+        }
         let mut packed = zeroed_vec(layout.count * layout.block)?;
         let status = self.recv_into(from.into(), tag.into(), &mut packed).await?;
         layout.unpack(&packed[..status.count::<T>()], into);
