@@ -33,6 +33,7 @@ pub mod conformance;
 #[doc(hidden)]
 pub mod entry;
 mod in_process;
+mod pool;
 mod sys;
 mod ticker;
 mod universe;
@@ -40,11 +41,12 @@ mod universe;
 pub use bytemuck::Pod;
 pub use bytes::Bytes;
 pub use mpi_core::{
-    Algorithm, Any, Buffer, CartComm, Comm, Endpoint, Error, ErrorKind, Group, MaybeRank, Request, Result,
-    Source, Status, Strided, Tag,
+    Agreement, Algorithm, Any, Buffer, CartComm, Comm, Command, Endpoint, Error, ErrorKind, Group, InterComm,
+    MaybeRank, Port, Request, Result, Root, Source, Status, Strided, Tag,
 };
 pub use mpi_core::{futures as future, op};
 pub use mpi_macros::{main, test};
+pub use pool::Pool;
 pub use universe::{Builder, Universe};
 
 /// The built-in transports, and what it takes to write another. [`conformance`] tests one.

@@ -101,7 +101,8 @@ impl Universe {
             Ok((node, EngineTask(tokio::spawn(engine))))
         };
         let (node, engine_task) = background.run(start).await?;
-        Ok(Self { node, engine_task, background })
+        let universe = Self { node, engine_task, background };
+        universe.node.meet_parent().await.map(|()| universe)
     }
 
     /// The communicator of all ranks.

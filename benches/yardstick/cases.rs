@@ -66,6 +66,7 @@ impl Bench {
             ("allgather", _) => nanoseconds::<collectives::AllGather>(bench).await,
             ("alltoall", _) => nanoseconds::<collectives::AllToAll>(bench).await,
             ("split", _) => nanoseconds::<collectives::Split>(bench).await,
+            ("spawn", _) => nanoseconds::<collectives::Spawn>(bench).await,
             _ => bail!("there is no case {name}"),
         }
     }

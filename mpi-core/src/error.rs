@@ -30,22 +30,40 @@ pub enum ErrorKind {
     CollectiveMismatch,
     /// A rank dropped an unfinished collective of this communicator.
     Poisoned,
+    /// A rank has revoked the communicator.
+    Revoked,
+    /// The communicator has been disconnected.
+    Disconnected,
     /// This rank's `Universe` has been finalized or dropped.
     Finalized,
-    /// The job could not be started or joined.
+    /// A job could not be started, joined or connected to.
     Launch,
     /// An error from the operating system.
     Io,
 }
 
 /// An error whose text names its cause.
-#[derive(Clone)]
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
+#[serde(from = "Details", into = "Details")]
 pub struct Error(Arc<Details>);
 
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
 struct Details {
     kind: ErrorKind,
     rank: Option<usize>,
     text: String,
+}
+
+impl From<Details> for Error {
+    fn from(details: Details) -> Self {
+        Self(Arc::new(details))
+    }
+}
+
+impl From<Error> for Details {
+    fn from(error: Error) -> Self {
+        Arc::unwrap_or_clone(error.0)
+    }
 }
 
 impl Error {
@@ -65,12 +83,18 @@ impl Error {
         Self(Arc::new(Details { kind, rank, text: text.to_string() }))
     }
 
+    /// Whether the two are clones of one error.
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
     /// What went wrong.
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
     }
 
     /// The rank that the error is about, if there is one. Here and in the text, ranks are the world's.
+    /// A process of another job has the rank that it has in its own world.
     pub fn rank(&self) -> Option<usize> {
         self.0.rank
     }

@@ -20,8 +20,8 @@ pub mod transport;
 
 pub use bootstrap::Bootstrap;
 pub use buffer::Buffer;
-pub use collective::Algorithm;
-pub use comm::{CartComm, Comm, Endpoint, Group, Strided, futures};
+pub use collective::{Agreement, Algorithm, Command, Port};
+pub use comm::{CartComm, Comm, Endpoint, Group, InterComm, Root, Strided, futures};
 pub use engine::{Node, Ticker};
 pub use envelope::{Any, MaybeRank, Source, Status, Tag};
 pub use error::{Error, ErrorKind, Result};

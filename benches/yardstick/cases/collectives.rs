@@ -3,7 +3,7 @@
 use super::{Bench, consume, produce};
 use crate::timing::Case;
 use anyhow::{Result, ensure};
-use async_mpi::op;
+use async_mpi::{Command, op};
 
 pub struct Barrier;
 
@@ -96,5 +96,15 @@ impl Case for Split {
             "a wrong result"
         );
         Ok(())
+    }
+}
+
+pub struct Spawn;
+
+impl Case for Spawn {
+    async fn round(bench: &mut Bench, _: usize) -> Result<()> {
+        let children = bench.world.spawn(0, Command::current(), bench.size).await?;
+        children.barrier().await?;
+        Ok(children.disconnect().await?)
     }
 }

@@ -4,7 +4,7 @@ use super::Parcel;
 use super::signature::{Kind, name};
 use crate::buffer::{bytes_of, bytes_of_mut};
 use crate::codec::{Encoding, decode};
-use crate::comm::Channel;
+use crate::comm::{Channel, Purpose};
 use crate::datatype::Datatype;
 use crate::engine::{
     BufferSink, Exchange, Label, Lane, Receive, SliceSink, Transmit, ValueSink, Wait, Wanted,
@@ -13,6 +13,7 @@ use crate::{Buffer, Comm, Error, ErrorKind, Result};
 use bytemuck::Pod;
 use serde::de::DeserializeOwned;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// Numbers a collective now, and makes the future that runs `$body` on it.
 macro_rules! run {
@@ -41,8 +42,14 @@ pub(super) struct Call {
 
 impl Call {
     #[inline(always)]
-    fn new(comm: &Comm, kind: Kind, datatype: Datatype, root: Option<usize>, count: Option<usize>) -> Self {
-        let (on, signature) = (comm.channel.clone(), kind.signature(root, count));
+    pub fn new(
+        on: &Arc<Channel>,
+        kind: Kind,
+        datatype: Datatype,
+        root: Option<usize>,
+        count: Option<usize>,
+    ) -> Self {
+        let (on, signature) = (on.clone(), kind.signature(root, count));
         let label = Label {
             lane: Lane::Collective,
             tag: on.membership.history.record(signature, datatype.id),
@@ -54,17 +61,33 @@ impl Call {
 
     #[inline(always)]
     pub fn plain(comm: &Comm, kind: Kind) -> Self {
-        Self::on_slices::<u8>(comm, kind, None, None)
+        Self::plain_on(&comm.channel, kind)
+    }
+
+    #[inline(always)]
+    pub fn plain_on(on: &Arc<Channel>, kind: Kind) -> Self {
+        Self::new(on, kind, Datatype::slice_of::<u8>(), None, None)
+    }
+
+    pub fn rooted(comm: &Comm, kind: Kind, root: usize) -> Self {
+        Self::on_slices::<u8>(comm, kind, Some(root), None)
+    }
+
+    /// One that has a context and a number apart from the others, and so outlives their failure.
+    pub fn for_recovery<T>(on: &Channel, kind: Kind) -> Self {
+        let (tag, signature) = (on.membership.agreements.fetch_add(1, Relaxed), kind.signature(None, None));
+        let label = Label { lane: Lane::Collective, tag, datatype: Datatype::value::<T>(), signature };
+        Self { on: on.for_purpose(Purpose::Recovery), label, root: None, finished: false }
     }
 
     #[inline(always)]
     pub fn on_slices<T>(comm: &Comm, kind: Kind, root: Option<usize>, count: Option<usize>) -> Self {
-        Self::new(comm, kind, Datatype::slice_of::<T>(), root, count)
+        Self::new(&comm.channel, kind, Datatype::slice_of::<T>(), root, count)
     }
 
     #[inline(always)]
     pub fn on_values<T>(comm: &Comm, kind: Kind, root: Option<usize>) -> Self {
-        Self::new(comm, kind, Datatype::value::<T>(), root, None)
+        Self::new(&comm.channel, kind, Datatype::value::<T>(), root, None)
     }
 
     /// The same call, among a part of its ranks.
@@ -74,7 +97,7 @@ impl Call {
 
     #[inline(always)]
     pub fn has_one_other(&self) -> bool {
-        self.on.size() <= 2
+        self.on.others() <= 1
     }
 
     /// This rank, and the number of ranks.
@@ -190,7 +213,10 @@ impl Call {
     #[inline(always)]
     pub fn finish<T>(&mut self, result: Result<T>) -> Result<T> {
         self.finished = true;
-        let audited = if result.is_ok() && self.on.engine.may_hold_collective_messages() {
+        let audited = if result.is_ok()
+            && self.on.engine.may_hold_collective_messages()
+            && self.on.context == self.on.membership.context
+        {
             self.on.engine.with(|state| state.audit(&self.on.membership, self.label.datatype))
         } else {
             Ok(())
@@ -200,7 +226,12 @@ impl Call {
 
     #[cold]
     fn poison(&self, error: &Error) {
-        self.on.engine.with(|state| state.poison(&self.on.membership, self.label.tag, error));
+        // The others hear of a revocation or a disconnect by themselves.
+        if self.on.standing() == 0 {
+            self.on
+                .engine
+                .with(|state| state.poison(&self.on.membership, self.on.context, self.label.tag, error));
+        }
     }
 }
 

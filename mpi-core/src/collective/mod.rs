@@ -7,6 +7,7 @@ mod algorithms;
 mod call;
 mod counts;
 mod dispatch;
+mod dynamic;
 mod history;
 mod parcel;
 mod reductions;
@@ -16,6 +17,8 @@ mod slices;
 mod splitting;
 mod values;
 
+pub(crate) use dynamic::meet_parent;
+pub use dynamic::{Agreement, Command, Port};
 pub(crate) use history::History;
 pub use selection::Algorithm;
 pub(crate) use signature::mismatch;

@@ -5,6 +5,7 @@
 //! ```
 
 use crate::datatype::Named;
+use crate::engine::Who;
 use crate::{Error, ErrorKind};
 
 const KIND_BITS: u32 = 6;
@@ -23,11 +24,12 @@ macro_rules! kinds {
 }
 
 kinds! {
-    Barrier "barrier" Duplicate "duplicate" Split "split"
+    Barrier "barrier" Spawn "spawn" Accept "accept" Connect "connect" CreateIntercomm "create_intercomm"
+    Meet "first meeting" Disconnect "disconnect" Merge "merge" Shrink "shrink" Duplicate "duplicate" Split "split"
     Broadcast "broadcast" Gather "gather" Scatter "scatter" AllGather "all_gather" AllToAll "all_to_all"
     GatherVec "gather_vec" ScatterVec "scatter_vec" AllGatherVec "all_gather_vec" AllToAllVec "all_to_all_vec"
     Sparse "sparse_all_to_all" Reduce "reduce" AllReduce "all_reduce" ReduceScatter "reduce_scatter"
-    Scan "scan" ExclusiveScan "exclusive_scan"
+    Agree "agree" Scan "scan" ExclusiveScan "exclusive_scan"
 }
 
 impl Kind {
@@ -44,13 +46,13 @@ pub(super) fn name(signature: u64) -> &'static str {
     NAMES.get(signature as usize % (1 << KIND_BITS)).unwrap_or(&"an unknown collective")
 }
 
-/// A world rank, with the signature and the type of its call.
-type Side<'a> = (usize, u64, Named<'a>);
+/// A process, with the signature and the type of its call.
+type Side<'a> = (Who, u64, Named<'a>);
 
 pub(crate) fn mismatch(theirs: Side<'_>, ours: Side<'_>) -> Error {
     let side = |(rank, signature, datatype): Side<'_>| {
         let (root, count) = (signature >> KIND_BITS & NO_ROOT, signature >> (KIND_BITS + ROOT_BITS));
-        let mut text = format!("rank {rank} called {}", name(signature));
+        let mut text = format!("{rank} called {}", name(signature));
         if signature % (1 << KIND_BITS) > Kind::Split as u64 {
             text += &format!(" on {datatype}");
         }
@@ -62,5 +64,5 @@ pub(crate) fn mismatch(theirs: Side<'_>, ours: Side<'_>) -> Error {
         }
         text
     };
-    Error::about(theirs.0, ErrorKind::CollectiveMismatch, format!("{}, but {}", side(theirs), side(ours)))
+    theirs.0.error(ErrorKind::CollectiveMismatch, format!("{}, but {}", side(theirs), side(ours)))
 }

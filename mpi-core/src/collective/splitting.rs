@@ -28,7 +28,8 @@ impl Comm {
         algorithm: Option<Algorithm>,
     ) -> impl Future<Output = Result<Comm>> + Send + use<> {
         run!(call = Call::plain(self, Kind::Duplicate) => {
-            barrier(call).await.map(|()| derive(call, 0, call.on.group.clone(), algorithm))
+            barrier(call).await?;
+            Ok(Comm::on(Channel::new(call.on.engine.clone(), derive_context(call, 0), call.on.group.clone(), algorithm)))
         })
     }
 
@@ -48,39 +49,54 @@ impl Comm {
         color: Option<C>,
         key: K,
     ) -> impl Future<Output = Result<Option<Comm>>> + Send + use<C, K> {
-        let (joins, color) = (color.is_some(), color.map_or(Some(0), |color| color.try_into().ok()));
-        let wish = color.zip(key.try_into().ok()).map(|(color, key)| [joins.into(), color, key]);
+        let wish = wish(color, key);
         run!(call = Call::plain(self, Kind::Split) => {
-            let mine: [i64; 3] = wish.ok_or_else(|| call.error(ErrorKind::InvalidArgument, "has a color or a key beyond `i64`"))?;
-            let mut all = vec![[0; 3]; call.place().1];
-            all_gather(call, Some(&[mine]), &mut all, Counts::Each(1)).await?;
-            let mut members: Vec<_> = all.iter().zip(call.on.group.world_ranks()).filter(|(wish, _)| wish[..2] == mine[..2]).collect();
-            members.sort_by_key(|([.., key], _)| *key);
-            Ok(joins.then(|| derive(call, mine[1], Group::of(members.into_iter().map(|(_, member)| member)), call.on.forced)))
+            let Some((context, ranks)) = wish.grant(call).await? else { return Ok(None) };
+            Ok(Some(Comm::on(Channel::new(call.on.engine.clone(), context, call.on.group.pick(ranks.into_iter()), call.on.forced))))
         })
     }
 
     /// Puts the ranks of each host in a communicator of their own, in their order here.
     pub fn split_by_host(&self) -> impl Future<Output = Result<Comm>> + Send + use<> {
-        let engine = &self.channel.engine;
-        self.split(engine.place_of(engine.bootstrap.seat().rank() as u32).host as i64, 0)
+        self.split(self.channel.engine.host() as i64, 0)
     }
 
     /// Makes a communicator of `group`, which is a part of this one. Ranks outside it get `None`.
     /// Ranks may pass different groups if those have no member in common.
     pub fn create(&self, group: &Group) -> impl Future<Output = Result<Option<Comm>>> + Send + use<> {
-        let rank = group.rank_of(self.channel.engine.bootstrap.seat().rank());
-        self.split_or_leave(rank.and(group.world_rank(0)), rank.unwrap_or(0))
+        let rank = group.rank_of_peer(self.channel.engine.me());
+        self.split_or_leave(rank.and(group.translate(0, &self.channel.group)), rank.unwrap_or(0))
+    }
+}
+
+/// What a rank asks of a split: whether it joins, its color and its key. `None` if they do not fit.
+pub(super) struct Wish(Option<[i64; 3]>);
+
+pub(super) fn wish(color: Option<impl TryInto<i64>>, key: impl TryInto<i64>) -> Wish {
+    let (joins, color) = (color.is_some(), color.map_or(Some(0), |color| color.try_into().ok()));
+    Wish(color.zip(key.try_into().ok()).map(|(color, key)| [joins.into(), color, key]))
+}
+
+impl Wish {
+    /// The context and the members of the communicator that this rank joins.
+    pub async fn grant(self, call: &Call) -> Result<Option<(u64, Vec<usize>)>> {
+        let mine @ [joins, color, _] = self
+            .0
+            .ok_or_else(|| call.error(ErrorKind::InvalidArgument, "has a color or a key beyond `i64`"))?;
+        let mut all = vec![[0; 3]; call.place().1];
+        all_gather(call, Some(&[mine]), &mut all, Counts::Each(1)).await?;
+        let mut ranks = Vec::from_iter((0..all.len()).filter(|&rank| all[rank][..2] == mine[..2]));
+        ranks.sort_by_key(|&rank| all[rank][2]);
+        Ok((joins != 0).then(|| (derive_context(call, color), ranks)))
     }
 }
 
 /// The id is a hash of the parent's, the call's number and the color, so no message has to carry it
 /// and none is used twice, but for a chance of 2^-64 for each pair.
-fn derive(call: &Call, color: i64, group: Group, forced: Option<Algorithm>) -> Comm {
+pub(super) fn derive_context(call: &Call, color: i64) -> u64 {
     let mix = |state: u64, word: u64| {
         let scrambled = (state ^ state >> 31 ^ word).wrapping_mul(0xbf58_476d_1ce4_e5b9);
         (scrambled ^ scrambled >> 29).wrapping_mul(0x94d0_49bb_1331_11eb)
     };
-    let context = [1, call.sequence().into(), 2, color as u64, 3].into_iter().fold(call.on.context, mix);
-    Comm::on(Channel::new(call.on.engine.clone(), context, group, forced))
+    [1, call.sequence().into(), 2, color as u64, 3].into_iter().fold(call.on.context, mix)
 }

@@ -22,7 +22,7 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 /// One rank's end of a communicator, with the calls that send and receive. A [`Comm`](crate::Comm)
-/// derefs to it.
+/// and an [`InterComm`](crate::InterComm) deref to it.
 ///
 /// # Order
 ///
@@ -71,7 +71,7 @@ impl Endpoint {
     /// The number of ranks.
     #[inline]
     pub fn size(&self) -> usize {
-        self.channel.size()
+        self.channel.own_size.unwrap_or(self.channel.size())
     }
 
     /// Ends every rank of the job at once. The launcher exits with `code`.

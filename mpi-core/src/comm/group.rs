@@ -1,10 +1,11 @@
 //! Ordered sets of processes.
 
+use crate::engine::{Contact, PeerId};
 use crate::{Error, ErrorKind, Result};
 use std::sync::Arc;
 
-/// An ordered set of the job's processes. Making one involves no other rank; [`Comm::create`] turns
-/// it into a communicator.
+/// An ordered set of processes. Making one involves no other rank; [`Comm::create`] turns it into a
+/// communicator.
 ///
 /// [`Comm::create`]: crate::Comm::create
 #[derive(Clone, Debug)]
@@ -16,9 +17,11 @@ pub struct Group {
 
 #[derive(Debug)]
 struct Table {
-    world_ranks: Vec<u32>,
-    /// Pairs of world rank and rank, sorted.
-    ranks: Vec<(u32, u32)>,
+    peers: Vec<PeerId>,
+    /// Pairs of peer and rank, sorted.
+    ranks: Vec<(PeerId, u32)>,
+    /// Of the members from other jobs, sorted by peer.
+    contacts: Vec<Arc<Contact>>,
 }
 
 impl Group {
@@ -26,16 +29,60 @@ impl Group {
         Self { size, table: None }
     }
 
-    pub(crate) fn of(world_ranks: impl Iterator<Item = usize>) -> Self {
-        let world_ranks: Vec<u32> = world_ranks.map(|rank| rank as u32).collect();
-        let mut ranks: Vec<_> = world_ranks.iter().copied().zip(0..).collect();
+    pub(crate) fn of(members: impl Iterator<Item = (PeerId, Option<Arc<Contact>>)>) -> Self {
+        let mut contacts = Vec::new();
+        let peers = Vec::from_iter(members.map(|(peer, contact)| {
+            contacts.extend(contact);
+            peer
+        }));
+        let mut ranks = Vec::from_iter(peers.iter().copied().zip(0..));
         ranks.sort_unstable();
-        Self { size: ranks.len(), table: Some(Arc::new(Table { world_ranks, ranks })) }
+        contacts.sort_unstable_by_key(|contact| contact.peer);
+        Self { size: ranks.len(), table: Some(Arc::new(Table { peers, ranks, contacts })) }
     }
 
     /// The members at those of `ranks` that it has.
     pub(crate) fn pick(&self, ranks: impl Iterator<Item = usize>) -> Self {
-        Self::of(ranks.filter_map(|rank| self.world_rank(rank)))
+        Self::of(ranks.filter_map(|rank| self.peer(rank)).map(|peer| self.member(peer)))
+    }
+
+    fn member(&self, peer: PeerId) -> (PeerId, Option<Arc<Contact>>) {
+        (peer, self.contact(peer).cloned())
+    }
+
+    fn members(&self) -> impl Iterator<Item = (PeerId, Option<Arc<Contact>>)> {
+        self.peers().map(|peer| self.member(peer))
+    }
+
+    #[inline(always)]
+    pub(crate) fn peer(&self, rank: usize) -> Option<PeerId> {
+        match &self.table {
+            None => (rank < self.size).then_some(rank as PeerId),
+            Some(table) => table.peers.get(rank).copied(),
+        }
+    }
+
+    pub(crate) fn peers(&self) -> impl Iterator<Item = PeerId> {
+        (0..self.size).filter_map(|rank| self.peer(rank))
+    }
+
+    #[inline(always)]
+    pub(crate) fn rank_of_peer(&self, peer: PeerId) -> Option<usize> {
+        let Some(table) = &self.table else { return Some(peer as usize).filter(|&rank| rank < self.size) };
+        let at = table.ranks.binary_search_by_key(&peer, |&(peer, _)| peer).ok()?;
+        Some(table.ranks[at].1 as usize)
+    }
+
+    pub(crate) fn contacts(&self) -> &[Arc<Contact>] {
+        self.table.as_ref().map_or(&[], |table| &table.contacts)
+    }
+
+    #[inline]
+    pub(crate) fn contact(&self, peer: PeerId) -> Option<&Arc<Contact>> {
+        self.contacts()
+            .binary_search_by_key(&peer, |contact| contact.peer)
+            .ok()
+            .map(|at| &self.contacts()[at])
     }
 
     /// The number of members.
@@ -44,26 +91,24 @@ impl Group {
         self.size
     }
 
-    /// The world rank of the member at `rank`.
-    #[inline(always)]
+    /// The world rank of the member at `rank`. A process of another job has none.
     pub fn world_rank(&self, rank: usize) -> Option<usize> {
-        match &self.table {
-            None => (rank < self.size).then_some(rank),
-            Some(table) => table.world_ranks.get(rank).map(|&world_rank| world_rank as usize),
-        }
+        self.peer(rank).filter(|&peer| self.contact(peer).is_none()).map(|peer| peer as usize)
     }
 
     /// The rank in this group of the process at `world_rank`.
-    #[inline(always)]
     pub fn rank_of(&self, world_rank: usize) -> Option<usize> {
-        let Some(table) = &self.table else { return (world_rank < self.size).then_some(world_rank) };
-        let at = table.ranks.binary_search_by_key(&world_rank, |&(key, _)| key as usize).ok()?;
-        Some(table.ranks[at].1 as usize)
+        self.rank_of_peer(world_rank.try_into().ok().filter(|&peer| self.contact(peer).is_none())?)
     }
 
-    /// The members' world ranks, in order.
+    /// The world ranks of the members that have one, in order.
     pub fn world_ranks(&self) -> impl Iterator<Item = usize> {
         (0..self.size).filter_map(|rank| self.world_rank(rank))
+    }
+
+    /// The rank that the member at `rank` has in `other`.
+    pub fn translate(&self, rank: usize, other: &Self) -> Option<usize> {
+        other.rank_of_peer(self.peer(rank)?)
     }
 
     /// The members at `ranks`, in that order.
@@ -85,24 +130,24 @@ impl Group {
 
     /// This group's members, and then those that only `other` has.
     pub fn union(&self, other: &Self) -> Self {
-        Self::of(self.world_ranks().chain(other.difference(self).world_ranks()))
+        Self::of(self.members().chain(other.difference(self).members()))
     }
 
     /// This group's members that `other` has too.
     pub fn intersection(&self, other: &Self) -> Self {
-        Self::of(self.world_ranks().filter(|&member| other.rank_of(member).is_some()))
+        Self::of(self.members().filter(|&(peer, _)| other.rank_of_peer(peer).is_some()))
     }
 
     /// This group's members that `other` lacks.
     pub fn difference(&self, other: &Self) -> Self {
-        Self::of(self.world_ranks().filter(|&member| other.rank_of(member).is_none()))
+        Self::of(self.members().filter(|&(peer, _)| other.rank_of_peer(peer).is_none()))
     }
 }
 
 /// The same members in the same order.
 impl PartialEq for Group {
     fn eq(&self, other: &Self) -> bool {
-        self.world_ranks().eq(other.world_ranks())
+        self.peers().eq(other.peers())
     }
 }
 

@@ -1,10 +1,11 @@
 //! Where a communicator's ranks run. All of them work it out alike, from each other's cards.
 
 use super::{Channel, Group, Membership};
-use crate::engine::{Engine, PeerId};
+use crate::engine::{Engine, Place};
 use hashbrown::HashMap;
 use std::sync::Arc;
 
+#[derive(Default)]
 pub(crate) struct Layout {
     /// Some member's host has more ranks than cores.
     pub crowded: bool,
@@ -29,8 +30,8 @@ pub(crate) struct Hosts {
 
 impl Layout {
     pub fn of(engine: &Engine, membership: &Arc<Membership>, group: &Group, rank: usize) -> Self {
-        let places = || group.world_ranks().map(|peer| engine.place_of(peer as PeerId));
-        let here = engine.place_of(engine.bootstrap.seat().rank() as PeerId).host;
+        let places = || group.peers().map(|peer| Place::on_card(engine.card_of(group, peer)));
+        let here = engine.host();
         let (mut crowded, mut shares_memory, mut one_host) = (false, true, true);
         for place in places() {
             crowded |= place.is_crowded();

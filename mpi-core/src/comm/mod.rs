@@ -5,14 +5,18 @@ mod channel;
 mod endpoint;
 pub mod futures;
 mod group;
+mod inter;
 mod layout;
+mod membership;
 mod strided;
 
 pub use cartesian::CartComm;
-pub(crate) use channel::{Channel, Membership};
+pub(crate) use channel::Channel;
 pub use endpoint::Endpoint;
 pub use group::Group;
+pub use inter::{InterComm, Root};
 pub(crate) use layout::{Hosts, Layout};
+pub(crate) use membership::{Bond, Membership, Purpose};
 pub use strided::Strided;
 
 use crate::engine::Engine;
@@ -31,6 +35,15 @@ impl Comm {
         let seat = engine.bootstrap.seat();
         let (context, group) = (seat.credentials.me.job(), Group::world(seat.size));
         Self::on(Channel::new(engine, context, group, None))
+    }
+
+    /// A new communicator of this rank alone, such as to spawn without the others. It is no collective.
+    pub fn alone(&self) -> crate::Result<Self> {
+        let (context, group) = (
+            getrandom::u64().map_err(std::io::Error::from)?,
+            self.channel.group.pick([self.rank()].into_iter()),
+        );
+        Ok(Self::on(Channel::new(self.channel.engine.clone(), context, group, None)))
     }
 
     pub(crate) fn on(channel: Arc<Channel>) -> Self {

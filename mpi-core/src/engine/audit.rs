@@ -3,7 +3,6 @@
 //! If both only send, a message is left over, and the next collective or `finalize` finds it. If both
 //! wait, each now and then tells the rank it waits for what it has called.
 
-use super::bell::Pace;
 use super::frame::{Kind, Label, Lane};
 use super::matching::Pattern;
 use super::{PeerId, State};
@@ -17,18 +16,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 /// How long a collective waits for a rank before each claim.
-const CLAIM_EVERY: Duration = Duration::from_millis(250);
+const CLAIM_EVERY: Duration = Duration::from_millis(if cfg!(test) { 2 } else { 250 });
 
 impl State {
-    pub(crate) fn register(&mut self, channel: &Arc<Membership>) {
-        self.channels.insert(channel.context, Arc::downgrade(channel));
-    }
-
-    pub(crate) fn unregister(&mut self, context: u64) {
-        self.channels.remove(&context);
-        self.purge(context);
-    }
-
     /// Fails if the communicator's oldest unreceived message belongs to a call unlike this rank's.
     /// `latest` is the type of the caller's own call, whose name may be known nowhere else.
     #[inline(always)]
@@ -54,9 +44,9 @@ impl State {
 
     pub(super) fn audit_all(&mut self) -> Result<()> {
         let channels: Vec<_> = self.channels.values().filter_map(|channel| channel.upgrade()).collect();
-        // A poisoned communicator has reported its failure already.
+        // A poisoned or revoked communicator has reported its failure already.
         let audit = |on: &Arc<Membership>| {
-            if self.poisons.contains_key(&on.context) {
+            if self.poisons.contains_key(&on.context) || on.standing() != 0 {
                 Ok(())
             } else {
                 self.audit(on, Datatype::value::<()>())
@@ -83,7 +73,7 @@ impl State {
         if ours.0 == theirs.0 && (our_type.is_unknown() || their_type.suits(our_type, 1)) {
             return Ok(());
         }
-        Err(mismatch((peer as usize, theirs.0, their_type), (self.me as usize, ours.0, our_type)))
+        Err(mismatch((self.who(peer), theirs.0, their_type), (self.who(self.me), ours.0, our_type)))
     }
 
     /// Called while a collective's receive waits in vain and is about to sleep, or has slept.
@@ -94,21 +84,17 @@ impl State {
             self.prepare_link(to, label, 0);
             self.send_control(to, label.header(Kind::Claim, on.context, 0), &[]);
         }
-        let due = *due.get_or_insert(now + CLAIM_EVERY);
-        self.alarm = Some(self.alarm.map_or(due, |alarm| alarm.min(due)));
-        self.need(Pace::Slow);
+        self.set_alarm(*due.get_or_insert(now + CLAIM_EVERY));
     }
 
     pub(super) fn check_claim(&mut self, from: PeerId, header: &Header) {
         let envelope = header.envelope(from);
-        let Some(on) = self.channels.get(&envelope.context).and_then(|channel| channel.upgrade()) else {
-            return;
-        };
+        self.repeat_poison(from, envelope.context);
+        let Some(on) = self.membership(envelope.context) else { return };
         if let Err(error) =
             self.compare(&on, envelope.tag, from, (header.argument(), header.datatype()), None)
         {
-            self.poison(&on, envelope.tag, &error);
+            self.poison(&on, on.context, envelope.tag, &error);
         }
-        self.waiters.drop_later(Some(on));
     }
 }

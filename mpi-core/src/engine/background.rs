@@ -3,6 +3,8 @@
 use super::bell::Pace;
 use super::linking::Linker;
 use super::{Engine, PeerId, State};
+use futures::future::BoxFuture;
+use futures::stream::{FuturesUnordered, StreamExt};
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -22,8 +24,12 @@ pub trait Ticker: Send + 'static {
 /// Runs until it is dropped.
 pub(super) async fn run(engine: Arc<Engine>, mut linker: Linker, mut ticker: impl Ticker) {
     let (mut shift, mut overdue) = (Shift::default(), false);
+    let mut chores = FuturesUnordered::<BoxFuture<'static, ()>>::new();
+    chores.push(Box::pin(hear_of_deaths(engine.clone())));
     poll_fn(|cx| {
         let errands = engine.bell.listen(cx);
+        chores.extend(errands.chores);
+        while let Poll::Ready(Some(())) = chores.poll_next_unpin(cx) {}
         let linked = linker.poll(&errands.links_to_make, cx);
         let mut tick = |cx: &mut Context<'_>| {
             let pace = engine.bell.pace();
@@ -41,6 +47,13 @@ pub(super) async fn run(engine: Arc<Engine>, mut linker: Linker, mut ticker: imp
         Poll::Pending
     })
     .await
+}
+
+async fn hear_of_deaths(engine: Arc<Engine>) {
+    loop {
+        let dead = engine.bootstrap.next_death().await;
+        engine.with(|state| state.hear_of_death(dead));
+    }
 }
 
 #[derive(Default)]
@@ -66,7 +79,12 @@ impl Shift {
             engine.with(|state| {
                 // With every link asleep, no task is driving.
                 self.in_charge |= unattended && state.active.is_empty();
-                woken_links.iter().for_each(|&peer| state.activate(peer));
+                for &peer in woken_links {
+                    // Its number may have been given up since.
+                    if state.peers.find(peer).is_some() {
+                        state.activate(peer);
+                    }
+                }
             });
         } else if !(ticked || linked || self.in_charge) {
             return false;

@@ -2,6 +2,7 @@
 
 use super::PeerId;
 use super::tasks::Ready;
+use futures::future::BoxFuture;
 use futures::task::AtomicWaker;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU8};
@@ -40,6 +41,7 @@ impl Pace {
 pub(super) struct Errands {
     pub woken_links: Vec<PeerId>,
     pub links_to_make: Vec<PeerId>,
+    pub chores: Vec<BoxFuture<'static, ()>>,
 }
 
 #[derive(Default)]
@@ -99,6 +101,11 @@ impl Bell {
 
     pub fn order_link(&self, peer: PeerId) {
         self.errands().links_to_make.push(peer);
+        self.ring();
+    }
+
+    pub fn order(&self, chore: BoxFuture<'static, ()>) {
+        self.errands().chores.push(chore);
         self.ring();
     }
 

@@ -30,6 +30,8 @@ pub(super) fn cost_of_transfer(len: usize) -> usize {
 pub(super) struct Limits {
     /// Each peer's credit in each lane.
     pub window: usize,
+    /// That of a process of another job. It is the same in jobs of every size.
+    pub foreign_window: usize,
     pub reserve: usize,
 }
 
@@ -40,13 +42,7 @@ impl Limits {
         const ALL_WINDOWS: usize = 16 << 20;
         let peers = size.saturating_sub(1).max(1);
         let window = (ALL_WINDOWS / peers).clamp(128 << 10, 4 << 20);
-        Self { window, reserve: TOTAL - ALL_WINDOWS.min(window * peers) }
-    }
-
-    /// A larger message is always offered, so that it is copied only into its receive's buffer.
-    #[inline]
-    pub fn pushes(&self, cost: usize) -> bool {
-        cost <= self.window / 2
+        Self { window, foreign_window: 1 << 20, reserve: TOTAL - ALL_WINDOWS.min(window * peers) }
     }
 }
 
@@ -63,14 +59,21 @@ pub(super) struct Account {
     /// Freed, and not yet given back.
     unreturned: usize,
     /// Taken from the reserve.
-    loan: usize,
+    pub loan: usize,
+    window: usize,
     /// The messages that the peer had no credit for.
     starved: Offers,
 }
 
 impl Account {
-    pub fn with_credit(credit: usize) -> Self {
-        Self { credit, ..Self::default() }
+    pub fn new(credit: usize, window: usize) -> Self {
+        Self { credit, window, ..Self::default() }
+    }
+
+    /// A larger message is always offered, so that it is copied only into its receive's buffer.
+    #[inline]
+    pub fn pushes(&self, cost: usize) -> bool {
+        cost <= self.window / 2
     }
 }
 
@@ -81,7 +84,7 @@ impl State {
         let account = &mut self.peers.get(peer).accounts[lane as usize];
         account.held -= if was_held { charge } else { 0 };
         account.unreturned += charge;
-        if account.unreturned >= self.limits.window / 4 {
+        if account.unreturned >= account.window / 4 {
             self.return_credit(peer, lane);
         }
     }
@@ -103,7 +106,7 @@ impl State {
         let Arrival { order, lane, len, synchronous, .. } = self.mailbox.arrivals[id];
         // A synchronous sender waits for the receive in any case.
         if synchronous {
-        } else if self.limits.pushes(cost_of_transfer(len)) {
+        } else if self.peers.get(peer).accounts[lane as usize].pushes(cost_of_transfer(len)) {
             self.peers.get(peer).accounts[lane as usize].starved.insert(order, (peer, id));
             if !self.starving.contains(&peer) {
                 self.starving.push(peer);
@@ -146,7 +149,7 @@ impl State {
         loop {
             let account = &self.peers.get(peer).accounts[lane as usize];
             let Some((_, &(_, id))) = account.starved.first_key_value() else { break };
-            if account.held >= self.limits.window / 2 {
+            if account.held >= account.window / 2 {
                 if !(stuck && self.can_absorb(id)) {
                     break;
                 }
@@ -154,7 +157,11 @@ impl State {
             }
             self.absorb(peer, id);
         }
-        let grant = self.limits.reserve.saturating_sub(self.lent).min(self.limits.window);
+        let grant = self
+            .limits
+            .reserve
+            .saturating_sub(self.lent)
+            .min(self.peers.get(peer).accounts[lane as usize].window);
         if lent_because_stuck && grant > 0 {
             self.lend(peer, lane, grant);
             self.send_control(peer, frame::credit(lane, grant), &[]);

@@ -46,7 +46,7 @@ impl Operation for Finalize {
                 state.activate(id);
             }
         }
-        state.gone = state.peers_ended == state.met.len();
+        state.gone = state.met.iter().all(|&id| state.peers.get(id).ended().is_some());
         state.gone.then(|| state.audit_all())
     }
 

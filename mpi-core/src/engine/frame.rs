@@ -39,14 +39,24 @@ pub(super) enum Kind {
     Welcome,
     /// The sender's last frame. The receiver answers by closing the link.
     Goodbye,
+    /// Revokes a context.
+    Revoke,
+    /// Asks for `Confirmed`, which says that all frames before it have arrived.
+    Confirm,
+    Confirmed,
+    /// The sender has no communicator with the receiver any more. The answer is `Keep`, or the link's end.
+    Release,
+    Keep,
 }
 
 impl Kind {
     #[inline(always)]
     pub fn of(header: &Header) -> Option<Self> {
         use Kind::*;
-        const ALL: [Kind; 12] =
-            [Whole, Begin, Data, Block, Pull, Taken, Credit, TypeName, Poison, Claim, Welcome, Goodbye];
+        const ALL: [Kind; 17] = [
+            Whole, Begin, Data, Block, Pull, Taken, Credit, TypeName, Poison, Claim, Welcome, Goodbye,
+            Revoke, Confirm, Confirmed, Release, Keep,
+        ];
         ALL.get(usize::from(header.0[0] as u8).wrapping_sub(1)).copied()
     }
 
@@ -117,6 +127,10 @@ pub(super) fn credit(lane: Lane, bytes: usize) -> Header {
 
 pub(super) fn poison(context: u64, sequence: u32) -> Header {
     Header([Kind::Poison as u64, context, sequence.into(), 0])
+}
+
+pub(super) fn revoke(context: u64) -> Header {
+    Header([Kind::Revoke as u64, context, 0, 0])
 }
 
 impl Header {

@@ -167,10 +167,17 @@ impl State {
             }
             Kind::Poison => {
                 let envelope = header.envelope(from);
-                self.report_loss(from);
-                self.note_poison(envelope.context, envelope.tag, payload)
+                self.hear_poison(from, envelope.context, envelope.tag, payload)
                     .ok_or_else(|| malformed("a bad reason"))?;
             }
+            Kind::Revoke => self.hear_revoke(from, header.envelope(from).context),
+            Kind::Confirm => self.send_control(from, Kind::Confirmed.control(0), &[]),
+            Kind::Confirmed => {
+                self.peers.get(from).confirmations += 1;
+                self.waiters.wake_all();
+            }
+            Kind::Release => self.hear_release(from),
+            Kind::Keep => self.hear_keep(from),
             Kind::Claim => self.check_claim(from, header),
             Kind::Goodbye => self.peer_finished(from),
             Kind::Whole | Kind::Data | Kind::Welcome => return Err(malformed("a frame out of place")),
@@ -187,7 +194,7 @@ impl State {
         let len = isize::try_from(len).map_err(|_| malformed("an impossible length"))? as usize;
         let (peer, lane, offered) = (self.peers.get(from), header.lane(), mode & Mode::OFFERED != 0);
         let charge = if offered { 0 } else { cost_of_transfer(len) };
-        if from != self.me && !self.limits.pushes(charge) {
+        if from != self.me && !peer.accounts[lane as usize].pushes(charge) {
             return Err(malformed("a message beyond its credit"));
         }
         if peer.incoming.contains_key(&header.transfer()) {
@@ -197,6 +204,7 @@ impl State {
         let id = self.mailbox.arrivals.insert(Arrival {
             transfer: Some(header.transfer()),
             offered,
+            context: header.envelope(from).context,
             synchronous: mode & Mode::SYNCHRONOUS != 0,
             ..Arrival::new(lane, order, header.argument(), len, charge)
         });
@@ -332,6 +340,9 @@ impl State {
             && let Some(transfer) = arrival.transfer
         {
             peer.incoming.remove(&transfer);
+        }
+        if arrival.complete && arrival.awaited {
+            self.waiters.wake_all();
         }
         if arrival.complete && arrival.unwanted {
             self.drop_arrival(from, id);

@@ -4,9 +4,10 @@
 //! at once, the higher welcomes the lower's call, and the lower lets the higher's wait and then drops it.
 
 use super::frame::Kind;
-use super::{Engine, PeerId, State};
-use crate::transport::{Greeting, Haste, Link, ProcessId, Sent, Transport};
+use super::{Engine, PeerId, State, Who};
+use crate::transport::{Greeting, Haste, Link, Lock, ProcessId, Sent, Transport};
 use crate::{Error, ErrorKind};
+use bytes::Bytes;
 use futures::future::BoxFuture;
 use futures::stream::{self, BoxStream, FuturesUnordered, SelectAll, StreamExt};
 use hashbrown::HashMap;
@@ -22,13 +23,14 @@ const MOST_GREETINGS: usize = 256;
 /// A caller that is silent for this long is turned away. A rank that was only stopped calls again.
 const GREETING_TIME: Duration = Duration::from_secs(2);
 const CALLS: usize = 4;
+const RETRY_PAUSE: Duration = Duration::from_millis(2);
 /// The pause after a failed `accept`, such as for lack of descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 /// How long to wait for word of a rank that does not answer.
 const INQUIRY_TIME: Duration = Duration::from_secs(2);
 
 type Transports = Arc<[Arc<dyn Transport>]>;
-type Called = (PeerId, Result<Box<dyn Link>, Error>);
+type Called = (PeerId, ProcessId, Result<Box<dyn Link>, Error>);
 
 pub(super) struct Linker {
     engine: Arc<Engine>,
@@ -37,7 +39,7 @@ pub(super) struct Linker {
     greetings: FuturesUnordered<Greeting>,
     calls: FuturesUnordered<BoxFuture<'static, Called>>,
     /// The peers being called, each with its own call if that has crossed ours.
-    calling: HashMap<PeerId, Option<Box<dyn Link>>>,
+    calling: HashMap<ProcessId, Option<Box<dyn Link>>>,
 }
 
 impl Linker {
@@ -50,10 +52,12 @@ impl Linker {
     /// Starts to call `peers`, and moves all set-up on. Returns whether a link was made or failed.
     pub fn poll(&mut self, peers: &[PeerId], cx: &mut Context<'_>) -> bool {
         for &peer in peers {
-            if self.engine.with(|state| state.lacks_link(peer)) {
-                self.calling.insert(peer, None);
+            if let Some(callee) = self.engine.with(|state| Callee::of(state, &self.engine, peer)) {
+                let id = callee.id;
+                self.calling.insert(id, None);
                 let (engine, transports) = (self.engine.clone(), self.transports.clone());
-                self.calls.push(Box::pin(async move { (peer, reach(&engine, &transports, peer).await) }));
+                self.calls
+                    .push(Box::pin(async move { (peer, id, reach(&engine, &transports, callee).await) }));
             }
         }
         let mut changed = false;
@@ -69,18 +73,13 @@ impl Linker {
                 changed = true;
             }
         }
-        while let Poll::Ready(Some((peer, outcome))) = self.calls.poll_next_unpin(cx) {
-            let crossed = self.calling.remove(&peer).flatten();
+        while let Poll::Ready(Some((peer, id, outcome))) = self.calls.poll_next_unpin(cx) {
+            let crossed = self.calling.remove(&id).flatten();
             self.engine.with(|state| match (outcome, crossed) {
-                _ if !state.lacks_link(peer) => {}
+                _ if state.peer_of(id) != Some(peer) || !state.lacks_link(peer) => {}
                 (Ok(link), _) => state.install(peer, link),
                 (Err(_), Some(link)) => welcome(state, peer, link),
-                (Err(error), None) => {
-                    if error.kind() == ErrorKind::PeerFailed {
-                        state.report_loss(peer);
-                    }
-                    state.end_peer(peer, error);
-                }
+                (Err(error), None) => state.end_peer(peer, error),
             });
             changed = true;
         }
@@ -88,18 +87,43 @@ impl Linker {
     }
 
     fn answer(&mut self, caller: ProcessId, link: Box<dyn Link>) {
-        let seat = self.engine.bootstrap.seat();
-        if caller.job() != seat.credentials.me.job()
-            || caller.rank() >= seat.size
-            || caller.rank() == seat.rank()
-        {
-            return;
-        }
-        let peer = caller.rank() as PeerId;
-        match self.calling.get_mut(&peer) {
-            Some(crossed) if seat.rank() < caller.rank() => *crossed = Some(link),
-            _ => self.engine.with(|state| welcome(state, peer, link)),
-        }
+        let me = self.engine.credentials().me;
+        self.engine.with(|state| {
+            if let Some(peer) = state.peer_of(caller).filter(|&peer| state.foreigners.is_releasing(peer)) {
+                // It may have closed the old link and come back already.
+                state.read_link(peer, None);
+            }
+            let is_for_port =
+                self.engine.credentials().key(caller.job()).is_some_and(|key| key.lock == Lock::OwnPort);
+            if is_for_port && !state.ports.contains_key(&caller.job()) {
+                return;
+            } else if state.peer_of(caller).is_none() {
+                state.enrol([caller].into_iter());
+                state.note_caller(caller);
+            }
+            let Some(peer) = state.peer_of(caller).filter(|_| caller != me) else { return };
+            match self.calling.get_mut(&caller) {
+                Some(crossed) if me < caller && state.peers.find(peer).is_some() => *crossed = Some(link),
+                _ => welcome(state, peer, link),
+            }
+        });
+    }
+}
+
+struct Callee {
+    peer: PeerId,
+    id: ProcessId,
+    who: Who,
+    card: Bytes,
+}
+
+impl Callee {
+    /// `None` if it needs no call.
+    fn of(state: &mut State, engine: &Engine, peer: PeerId) -> Option<Self> {
+        state.peers.find(peer)?;
+        let card = engine.cards.get(peer as usize).or(state.foreigners.contact(peer).map(|it| &it.card));
+        let (card, id) = (card.cloned().unwrap_or_default(), state.id_of(peer));
+        state.lacks_link(peer).then(|| Self { peer, id, who: state.who(peer), card })
     }
 }
 
@@ -125,13 +149,10 @@ fn door(transport: Arc<dyn Transport>) -> BoxStream<'static, Greeting> {
 }
 
 /// Calls `peer` on the first transport that reaches it.
-async fn reach(engine: &Engine, transports: &Transports, peer: PeerId) -> Result<Box<dyn Link>, Error> {
-    let rank = peer as usize;
-    let unreachable = |why: String| {
-        Error::about(rank, ErrorKind::PeerFailed, format!("rank {rank} cannot be reached{why}"))
-    };
-    let card =
-        super::card::addresses(&engine.cards[rank]).map_err(|cause| unreachable(format!(": {cause}")))?;
+async fn reach(engine: &Engine, transports: &Transports, callee: Callee) -> Result<Box<dyn Link>, Error> {
+    let Callee { peer, id, who, card } = callee;
+    let unreachable = |why: String| who.error(ErrorKind::PeerFailed, format!("{who} cannot be reached{why}"));
+    let card = super::card::addresses(&card).map_err(|cause| unreachable(format!(": {cause}")))?;
     let route = transports.iter().find_map(|transport| {
         let (_, address) =
             card.iter().find(|(name, address)| name == transport.name() && transport.reaches(address))?;
@@ -142,7 +163,7 @@ async fn reach(engine: &Engine, transports: &Transports, peer: PeerId) -> Result
         let theirs: Vec<_> = card.iter().map(|(name, _)| name).collect();
         return Err(unreachable(format!(": it listens on {theirs:?}, and this rank has {ours:?}")));
     };
-    let id = engine.bootstrap.seat().credentials.me.with_rank(rank);
+
     let mut calls = 0;
     let cause = loop {
         use io::ErrorKind::{BrokenPipe, ConnectionReset, UnexpectedEof};
@@ -156,9 +177,11 @@ async fn reach(engine: &Engine, transports: &Transports, peer: PeerId) -> Result
         } else if calls == CALLS || !matches!(cause.kind(), BrokenPipe | ConnectionReset | UnexpectedEof) {
             break cause;
         }
+        // It may still have to learn that an earlier link has closed.
+        sleep(RETRY_PAUSE * (calls as u32 - 1).pow(3)).await;
     };
     if timeout(INQUIRY_TIME, engine.bootstrap.has_finished(id)).await == Ok(true) {
-        return Err(super::failure::finished(peer));
+        return Err(super::failure::finished(who));
     }
     Err(unreachable(format!(" over {}: {cause}", transport.name())))
 }

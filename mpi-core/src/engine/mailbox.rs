@@ -174,7 +174,7 @@ impl Mailbox {
     }
 
     /// Describes a message for an error, in the sender's terms.
-    pub fn describe(&self, peer_rank: usize, tag: u32, datatype: u32, len: usize) -> String {
-        format!("rank {peer_rank} sent {} ({len} bytes, tag {tag})", self.type_named(datatype))
+    pub fn describe(&self, sender: super::Who, tag: u32, datatype: u32, len: usize) -> String {
+        format!("{sender} sent {} ({len} bytes, tag {tag})", self.type_named(datatype))
     }
 }

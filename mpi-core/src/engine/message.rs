@@ -96,8 +96,12 @@ pub(super) struct Arrival {
     /// Its bytes wait for a `Pull`.
     pub offered: bool,
     pub synchronous: bool,
-    /// Its collective has failed, so it is dropped as soon as it is complete.
+    /// Nobody can receive it any more, so it is dropped as soon as it is complete.
     pub unwanted: bool,
+    /// A disconnect waits for it to be complete.
+    pub awaited: bool,
+    /// Of a message that came with a `Begin`.
+    pub context: u64,
     /// The credit that is given back when it has been received.
     pub charge: usize,
     /// The receive that has matched it.
@@ -122,6 +126,8 @@ impl Arrival {
             offered: false,
             synchronous: false,
             unwanted: false,
+            awaited: false,
+            context: 0,
             charge,
             owner: None,
             owner_called: None,

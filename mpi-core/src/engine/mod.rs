@@ -10,9 +10,12 @@ mod bell;
 mod card;
 mod credit;
 mod deferral;
+mod discard;
+mod errands;
 mod exchange;
 mod failure;
 mod finalize;
+mod foreigners;
 mod frame;
 mod inbound;
 mod linking;
@@ -23,12 +26,15 @@ mod node;
 mod outbound;
 mod patience;
 mod peer;
+mod poison;
+mod ports;
 mod probe;
 mod progress;
 mod receive;
 mod send;
 mod sink;
 mod slots;
+mod standing;
 mod state;
 mod tasks;
 #[cfg(test)]
@@ -40,6 +46,7 @@ mod waiters;
 pub use background::Ticker;
 pub(crate) use card::Place;
 pub(crate) use exchange::Exchange;
+pub(crate) use foreigners::{Contact, Who};
 pub(crate) use frame::{Label, Lane};
 pub use node::Node;
 pub(crate) use outbound::Owned;
@@ -47,22 +54,24 @@ pub(crate) use probe::Probe;
 pub(crate) use receive::{Receipt, Receive, Wanted};
 pub(crate) use send::{Encoded, Payload, Transmit};
 pub(crate) use sink::{BufferSink, Sink, SliceSink, ValueSink, VecSink};
+pub(crate) use standing::{DISCONNECTED, REVOKED};
 pub(crate) use state::State;
 pub(crate) use tasks::{Task, driven};
 pub(crate) use wait::{Operation, Spin, Wait};
 pub(crate) use waiters::WaiterId;
 
-use crate::Bootstrap;
+use crate::comm::Group;
 use crate::raw::Lock;
 use crate::sync::Hint;
-use crate::transport::Heap;
+use crate::transport::{Credentials, Heap};
+use crate::{Bootstrap, InterComm};
 use bell::Bell;
 use bytes::Bytes;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::Waker;
 
-/// A process that this engine knows: its rank in the world.
+/// A process that this engine knows: its rank in the world, or a higher number for one of another job.
 pub(crate) type PeerId = u32;
 
 pub(crate) struct Engine {
@@ -75,6 +84,8 @@ pub(crate) struct Engine {
     cards: Arc<[Bytes]>,
     pub heap: Option<Arc<dyn Heap>>,
     pub bootstrap: Arc<dyn Bootstrap>,
+    /// It holds the engine in turn, until the [`Node`] is dropped.
+    parent: Mutex<Option<InterComm>>,
 }
 
 impl Engine {
@@ -86,12 +97,42 @@ impl Engine {
     ) -> Self {
         let bell = Arc::new(Bell::default());
         let state = Lock::new(State::new(bootstrap.clone(), bell.clone(), limits));
-        Self { state, bell, made: Hint::new(0), crowded: bootstrap.seat().crowded, cards, heap, bootstrap }
+        Self {
+            state,
+            bell,
+            made: Hint::new(0),
+            crowded: bootstrap.seat().crowded,
+            cards,
+            heap,
+            bootstrap,
+            parent: Mutex::default(),
+        }
     }
 
+    pub fn credentials(&self) -> &Credentials {
+        &self.bootstrap.seat().credentials
+    }
+
+    pub fn me(&self) -> PeerId {
+        self.credentials().me.rank() as PeerId
+    }
+
+    pub fn own_card(&self) -> &Bytes {
+        &self.cards[self.me() as usize]
+    }
+
+    pub fn host(&self) -> u64 {
+        Place::on_card(self.own_card()).host
+    }
+
+    /// `peer` is of this job, or a member of `group`.
     #[inline]
-    pub fn place_of(&self, peer: PeerId) -> Place {
-        Place::on_card(&self.cards[peer as usize])
+    pub fn card_of<'a>(&'a self, group: &'a Group, peer: PeerId) -> &'a Bytes {
+        group.contact(peer).map_or_else(|| &self.cards[peer as usize], |contact| &contact.card)
+    }
+
+    pub fn parent(&self) -> MutexGuard<'_, Option<InterComm>> {
+        self.parent.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// False if no message of a collective waits for its receive.

@@ -9,6 +9,7 @@ use super::{Engine, Wait};
 use crate::transport::Transport;
 use crate::{Bootstrap, Comm, Error, ErrorKind, Result};
 use std::sync::Arc;
+use std::task::{Context, Waker};
 
 /// One rank of a job. Dropping it closes its links without a goodbye.
 pub struct Node {
@@ -55,6 +56,16 @@ impl Node {
         Ok((Self { world: Comm::world(engine.clone()) }, background::run(engine, linker, ticker)))
     }
 
+    /// Connects a spawned job to its parents. The background future has to be running.
+    pub async fn meet_parent(&self) -> Result<()> {
+        let engine = &self.world.channel.engine;
+        if let Some(letter) = engine.bootstrap.letter() {
+            let parent = crate::collective::meet_parent(&self.world, &letter).await?;
+            *engine.parent() = Some(parent);
+        }
+        Ok(())
+    }
+
     /// The communicator of all ranks.
     pub fn world(&self) -> Comm {
         self.world.clone()
@@ -73,6 +84,8 @@ impl Drop for Node {
     fn drop(&mut self) {
         let engine = &self.world.channel.engine;
         engine.with(|state| state.shut_down());
+        let remains = (engine.parent().take(), engine.bell.listen(&Context::from_waker(Waker::noop())));
+        drop(remains);
         engine.bootstrap.leave();
         // The background thread may be gone before it gets to them.
         engine.bell.requests.run();

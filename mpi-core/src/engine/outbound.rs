@@ -147,7 +147,8 @@ impl State {
         } else if !peer.outbox.is_empty() {
             self.write_link(to, None);
         }
-        if self.limits.pushes(cost) && self.peers.get(to).accounts[label.lane as usize].credit < cost {
+        let account = &self.peers.get(to).accounts[label.lane as usize];
+        if account.pushes(cost) && account.credit < cost {
             self.read_link(to, None);
         }
     }
@@ -174,10 +175,10 @@ impl State {
     ) -> TransferId {
         let (to, cost) = (transfer.peer, cost_of_transfer(transfer.len));
         let peer = self.peers.get(to);
-        let credit = &mut peer.accounts[label.lane as usize].credit;
-        let pushed = cost <= *credit && (self.limits.pushes(cost) || to == self.me);
+        let account = &mut peer.accounts[label.lane as usize];
+        let pushed = cost <= account.credit && (account.pushes(cost) || to == self.me);
         if pushed {
-            *credit -= cost;
+            account.credit -= cost;
             transfer.step = Step::Streaming;
         }
         let mode = if pushed { 0 } else { Mode::OFFERED }

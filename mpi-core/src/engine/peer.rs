@@ -49,6 +49,10 @@ pub(super) struct Peer {
     pub last_datatype: Option<u32>,
     pub announced_datatypes: HashSet<u32>,
     pub said_goodbye: bool,
+    pub confirmations_asked: u64,
+    pub confirmations: u64,
+    /// How many peers had ended before it.
+    pub ended_after: usize,
 
     pub reading: Reading,
     /// The peer's unfinished transfers, by its numbers for them.
@@ -56,7 +60,7 @@ pub(super) struct Peer {
 }
 
 impl Peer {
-    pub fn new(credit: usize, waker: Waker) -> Self {
+    pub fn new(credit: usize, window: usize, waker: Waker) -> Self {
         Self {
             link: Box::new(NoLink),
             phase: Phase::Connecting,
@@ -66,7 +70,7 @@ impl Peer {
             active: false,
             idle_ticks: 0,
             waker,
-            accounts: [credit; 2].map(Account::with_credit),
+            accounts: [credit; 2].map(|credit| Account::new(credit, window)),
             outbox: Outbox::default(),
             streaming: VecDeque::new(),
             sender_called: None,
@@ -74,6 +78,9 @@ impl Peer {
             last_datatype: None,
             announced_datatypes: HashSet::new(),
             said_goodbye: false,
+            confirmations_asked: 0,
+            confirmations: 0,
+            ended_after: 0,
             reading: Reading::Header,
             incoming: HashMap::new(),
         }
@@ -110,14 +117,24 @@ impl Peer {
         self.unflushed || !self.outbox.is_empty() || !self.streaming.is_empty()
     }
 
+    /// What it has from the reserve.
+    pub fn loans(&self) -> usize {
+        self.accounts.iter().map(|account| account.loan).sum()
+    }
+
     /// Closes the link and forgets all traffic on it.
-    pub fn end(&mut self, error: Error) {
+    pub fn end(&mut self, error: Error, ended_after: usize) {
         let accounts = std::mem::take(&mut self.accounts);
-        *self = Self { phase: Phase::Ended(error), accounts, ..Self::new(0, Waker::noop().clone()) };
+        *self = Self {
+            phase: Phase::Ended(error),
+            accounts,
+            ended_after,
+            ..Self::new(0, 0, Waker::noop().clone())
+        };
     }
 }
 
-/// A slot for each rank of the world, filled on first use.
+/// A slot for each process, filled on first use.
 pub(super) struct Peers(Vec<Option<Box<Peer>>>);
 
 impl Peers {
@@ -136,7 +153,12 @@ impl Peers {
     }
 
     pub fn insert(&mut self, id: PeerId, peer: Peer) {
+        self.0.resize_with(self.0.len().max(id as usize + 1), || None);
         self.0[id as usize] = Some(Box::new(peer));
+    }
+
+    pub fn remove(&mut self, id: PeerId) -> Option<Box<Peer>> {
+        self.0.get_mut(id as usize)?.take()
     }
 }
 

@@ -28,13 +28,14 @@ impl Probe {
             if state.closed {
                 return Err(super::failure::finalized());
             }
+            state.check_use(on, Lane::User, None)?;
             let pattern = state.expect(on, &self.wanted)?;
             state.sweep(None);
             state.relieve_starving(false);
             state.hand_over_output();
             match (find(on, state, &pattern), pattern.peer()) {
                 (None, Some(peer)) => {
-                    state.check_source(on, Some(peer), &mut Watch::default()).map(|()| None)
+                    state.check_source(on, Lane::User, Some(peer), &mut Watch::default()).map(|()| None)
                 }
                 (found, _) => Ok(found),
             }
@@ -51,6 +52,7 @@ fn find(on: &Channel, state: &mut State, pattern: &Pattern) -> Option<Status> {
 
 impl Operation for Probe {
     fn begin(&mut self, on: &Channel, state: &mut State, me: WaiterId) -> Result<Option<PeerId>> {
+        state.check_use(on, Lane::User, None)?;
         let pattern = state.expect(on, &self.wanted)?;
         state.mailbox.probes.push(me);
         self.waiting = Some((me, pattern, Watch::default()));
@@ -61,7 +63,12 @@ impl Operation for Probe {
         let (_, pattern, watch) = self.waiting.as_mut()?;
         state.post_deferred();
         self.found = find(on, state, pattern);
-        self.found.map(|_| Ok(())).or_else(|| state.check_source(on, pattern.peer(), watch).err().map(Err))
+        let mut possible = || {
+            state
+                .check_use(on, Lane::User, None)
+                .and_then(|()| state.check_source(on, Lane::User, pattern.peer(), watch))
+        };
+        self.found.map(|_| Ok(())).or_else(|| possible().err().map(Err))
     }
 
     fn leave(&mut self, _: &Channel, state: &mut State) {

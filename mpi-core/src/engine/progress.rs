@@ -127,6 +127,12 @@ impl State {
         }
     }
 
+    /// A link may notice that its peer has died only when it goes to sleep.
+    pub(super) fn look_for_end(&mut self, id: PeerId) {
+        self.park(id);
+        self.read_link(id, None);
+    }
+
     /// Puts a link to sleep, unless it has work.
     fn park(&mut self, id: PeerId) -> bool {
         let peer = self.peers.get(id);

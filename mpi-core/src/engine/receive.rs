@@ -93,10 +93,10 @@ impl Receipt {
     /// The error for a message that turned out not to hold a `wanted`.
     #[cold]
     pub fn mismatch(&self, on: &Channel, wanted: Datatype, cause: &dyn std::fmt::Display) -> Error {
-        let (from, me) = (self.peer as usize, on.engine.bootstrap.seat().rank());
+        let (from, me) = (on.engine.with(|state| state.who(self.peer)), on.engine.me());
         let sent = on.engine.with(|state| state.mailbox.describe(from, self.tag, self.datatype, self.len));
         let text = format!("{sent}, but rank {me} asked for {}: {cause}", wanted.named());
-        Error::about(from, ErrorKind::TypeMismatch, text)
+        from.error(ErrorKind::TypeMismatch, text)
     }
 }
 
@@ -133,13 +133,8 @@ impl<S: Sink> Receive<S> {
     }
 
     #[inline(always)]
-    fn check_poison(&self, on: &Channel, state: &State) -> Result<()> {
-        match self.wanted {
-            Wanted { lane: Lane::Collective, tag: Some(sequence), .. } => {
-                state.check_poison(on.context, sequence)
-            }
-            _ => Ok(()),
-        }
+    fn check_use(&self, on: &Channel, state: &State) -> Result<()> {
+        state.check_use(on, self.wanted.lane, self.wanted.tag)
     }
 
     /// The hot path: takes the next frame of the link if it is this receive's whole message.
@@ -309,29 +304,27 @@ impl<S: Sink> Receive<S> {
     #[cold]
     fn explain(&self, state: &State, refusal: &Refusal) -> Error {
         let Refusal { message, len, signature, reason } = *refusal;
-        let (from, me) = (message.envelope.peer as usize, state.me as usize);
+        let (from, me) = (state.who(message.envelope.peer), state.me);
         let wanted = self.wanted.datatype.named();
         if let (Lane::Collective, Reason::Length) = (self.wanted.lane, reason) {
             let text = format!(
-                "rank {from} sent {len} bytes in a collective, but rank {me} expected {}",
+                "{from} sent {len} bytes in a collective, but rank {me} expected {}",
                 self.sink.capacity()
             );
-            return Error::about(from, ErrorKind::CollectiveMismatch, text);
+            return from.error(ErrorKind::CollectiveMismatch, text);
         } else if self.wanted.lane == Lane::Collective {
             let theirs = (from, signature, state.mailbox.type_named(message.datatype));
-            return crate::collective::mismatch(theirs, (me, self.wanted.signature, wanted));
+            return crate::collective::mismatch(theirs, (state.who(me), self.wanted.signature, wanted));
         }
         let sent = state.mailbox.describe(from, message.envelope.tag, message.datatype, len);
         match reason {
             Reason::Length => {
                 let text = format!("{sent}, but rank {me} has room for {} bytes", self.sink.capacity());
-                Error::about(from, ErrorKind::Truncated, text)
+                from.error(ErrorKind::Truncated, text)
             }
-            Reason::Type | Reason::Signature => Error::about(
-                from,
-                ErrorKind::TypeMismatch,
-                format!("{sent}, but rank {me} asked for {wanted}"),
-            ),
+            Reason::Type | Reason::Signature => {
+                from.error(ErrorKind::TypeMismatch, format!("{sent}, but rank {me} asked for {wanted}"))
+            }
         }
     }
 }
@@ -341,7 +334,7 @@ impl<S: Sink> Operation for Receive<S> {
     fn at_once(&mut self, on: &Channel, state: &mut State, spin: Spin<'_>) -> bool {
         state.post_deferred();
         let from = self.wanted.from.and_then(|rank| on.find_peer(rank));
-        if from.is_some() != self.wanted.from.is_some() || self.check_poison(on, state).is_err() {
+        if from.is_some() != self.wanted.from.is_some() || self.check_use(on, state).is_err() {
             return false;
         }
         if !state.mailbox.lane(self.wanted.lane).unexpected.is_empty()
@@ -363,7 +356,7 @@ impl<S: Sink> Operation for Receive<S> {
 
     #[inline(always)]
     fn begin(&mut self, on: &Channel, state: &mut State, me: WaiterId) -> Result<Option<PeerId>> {
-        self.check_poison(on, state)?;
+        self.check_use(on, state)?;
         let pattern = state.expect(on, &self.wanted)?;
         Ok(self.resume(on, state.post(self.wanted.lane, pattern, self.terms(), me)))
     }
@@ -371,7 +364,8 @@ impl<S: Sink> Operation for Receive<S> {
     #[inline(always)]
     fn defer(&mut self, on: &Channel, state: &mut State) -> Option<Serial> {
         let from = on.find_peer(self.wanted.from?)?;
-        let is_simple = self.wanted.lane == Lane::User && state.peers.find(from)?.active;
+        let is_simple =
+            self.wanted.lane == Lane::User && on.standing() == 0 && state.peers.find(from)?.active;
         is_simple.then(|| {
             state.defer(Lane::User, Pattern::new(on.context, Some(from), self.wanted.tag), self.terms())
         })
@@ -402,8 +396,8 @@ impl<S: Sink> Operation for Receive<S> {
             Stage::Posted(slot, source, watch) => {
                 let posted = &mut state.mailbox.lane(self.wanted.lane).posted;
                 let Some(outcome) = posted.get(*slot).outcome.take() else {
-                    let possible = state.check_source(on, *source, watch);
-                    return self.check_poison(on, state).and(possible).err().map(Err);
+                    let possible = state.check_source(on, self.wanted.lane, *source, watch);
+                    return self.check_use(on, state).and(possible).err().map(Err);
                 };
                 posted.remove(*slot);
                 self.stage = Stage::Outside;
@@ -416,7 +410,11 @@ impl<S: Sink> Operation for Receive<S> {
                 }
             }
         };
-        self.take(on, state, &message).or_else(|| self.check_poison(on, state).err().map(Err))
+        // What had met its receive before a disconnect is all here, and only has to be copied.
+        let is_stopped = on.standing() != super::DISCONNECTED;
+        self.take(on, state, &message).or_else(|| {
+            self.check_use(on, state).err().filter(|_| is_stopped || !state.is_all_here(&message)).map(Err)
+        })
     }
 
     fn undo(&mut self, on: &Channel, state: &mut State) {
@@ -459,6 +457,10 @@ impl State {
             }
         }
         Ok(Pattern::new(on.context, from, wanted.tag))
+    }
+
+    fn is_all_here(&self, message: &Message) -> bool {
+        !matches!(message.body(), Body::Arrival(id) if !self.mailbox.arrivals[id].complete)
     }
 
     fn take_back(&mut self, lane: Lane, message: Message, delivered: &[u8]) {

@@ -1,6 +1,6 @@
 //! The operation that sends one message.
 
-use super::frame::{Label, Lane};
+use super::frame::Label;
 use super::outbound::{Owned, Step, Transfer, TransferId};
 use super::{Operation, PeerId, Spin, State, WaiterId};
 use crate::buffer::bytes_of;
@@ -113,12 +113,8 @@ impl<P: Payload> Transmit<P> {
     }
 
     #[inline(always)]
-    fn check_poison(&self, on: &Channel, state: &State) -> Result<()> {
-        if self.label.lane == Lane::Collective {
-            state.check_poison(on.context, self.label.tag)
-        } else {
-            Ok(())
-        }
+    fn check_use(&self, on: &Channel, state: &State) -> Result<()> {
+        state.check_use(on, self.label.lane, Some(self.label.tag))
     }
 }
 
@@ -131,13 +127,13 @@ impl<P: Payload> Operation for Transmit<P> {
     fn at_once(&mut self, on: &Channel, state: &mut State, _: Spin<'_>) -> bool {
         let Some(to) = on.find_peer(self.to) else { return false };
         self.may_go_whole()
-            && self.check_poison(on, state).is_ok()
+            && self.check_use(on, state).is_ok()
             && state.send_whole(to, on.context, &self.label, self.payload.bytes())
     }
 
     fn begin(&mut self, on: &Channel, state: &mut State, me: WaiterId) -> Result<Option<PeerId>> {
         self.payload.flaw().cloned().map_or(Ok(()), Err)?;
-        self.check_poison(on, state)?;
+        self.check_use(on, state)?;
         let (to, label, bytes) = (on.peer(self.to)?, &self.label, self.payload.bytes());
         state.prepare_link(to, label, bytes.len());
         state.peers.get(to).ended().cloned().map_or(Ok(()), Err)?;
@@ -174,7 +170,7 @@ impl<P: Payload> Operation for Transmit<P> {
         if state.transfers[id].is_done() {
             return Some(Ok(()));
         }
-        ended.or(self.check_poison(on, state).err()).map(Err)
+        self.check_use(on, state).err().or(ended).map(Err)
     }
 
     /// An unfinished send still arrives whole: the engine keeps a copy of the rest.

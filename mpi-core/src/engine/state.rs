@@ -4,12 +4,15 @@ use super::PeerId;
 use super::bell::{Bell, Pace};
 use super::credit::{Limits, Offers};
 use super::deferral::Deferrals;
-use super::failure::Poisons;
+use super::foreigners::Foreigners;
 use super::mailbox::Mailbox;
 use super::outbound::Transfer;
 use super::patience::Patience;
 use super::peer::{Peer, Peers, Phase};
+use super::poison::Poisons;
+use super::ports::Ports;
 use super::slots::Slots;
+use super::standing::Revocations;
 use super::waiters::Waiters;
 use crate::Bootstrap;
 use crate::comm::Membership;
@@ -48,7 +51,11 @@ pub(crate) struct State {
     pub(super) closed: bool,
     /// It has ended, and takes no more links.
     pub(crate) gone: bool,
-    pub(super) peers_ended: usize,
+    /// It only rises.
+    pub(crate) peers_ended: usize,
+    pub(super) foreigners: Foreigners,
+    pub(super) ports: Ports,
+    pub(super) revocations: Revocations,
     pub(super) poisons: Poisons,
     /// By context.
     pub(super) channels: HashMap<u64, Weak<Membership>>,
@@ -84,6 +91,9 @@ impl State {
             closed: false,
             gone: false,
             peers_ended: 0,
+            foreigners: Foreigners::after(seat.size),
+            ports: Ports::new(),
+            revocations: Revocations::new(),
             poisons: Poisons::default(),
             channels: HashMap::new(),
             alarm: None,
@@ -112,10 +122,12 @@ impl State {
         }
     }
 
-    fn add_peer(&mut self, peer: PeerId) {
+    pub(super) fn add_peer(&mut self, peer: PeerId) {
         // A rank that waited for credit from itself would wait for ever.
-        let credit = if peer == self.me { usize::MAX / 2 } else { self.limits.window };
-        self.peers.insert(peer, Peer::new(credit, self.bell.link_waker(peer)));
+        let window =
+            if self.foreigners.includes(peer) { self.limits.foreign_window } else { self.limits.window };
+        let credit = if peer == self.me { usize::MAX / 2 } else { window };
+        self.peers.insert(peer, Peer::new(credit, window, self.bell.link_waker(peer)));
         self.met.push(peer);
     }
 
@@ -137,7 +149,9 @@ impl State {
     }
 
     pub(super) fn report_loss(&self, peer: PeerId) {
-        self.bootstrap.report_loss(self.bootstrap.seat().credentials.me.with_rank(peer as usize));
+        if !self.foreigners.is_untied(peer) {
+            self.bootstrap.report_loss(self.id_of(peer));
+        }
     }
 
     /// Asks the background thread to look in at least this often.

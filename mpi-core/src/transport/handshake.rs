@@ -5,8 +5,10 @@
 //! listener -> caller   listener's nonce, HMAC(secret, "listener", hello, listener's nonce)
 //! caller -> listener   HMAC(secret, "caller", hello, listener's nonce)
 //! ```
-//! Every part has a fixed size, and the secret never crosses the connection.
+//! Every part has a fixed size, and the secret never crosses the connection. It is that of the listener's
+//! job, or of one of its ports.
 
+use super::keyring::{Keyring, Lock};
 use bytemuck::{Pod, Zeroable, bytes_of, bytes_of_mut};
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
@@ -20,7 +22,20 @@ type Nonce = [u8; 16];
 type Proof = [u8; 32];
 
 /// A process's identity among all jobs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Pod, Zeroable, serde::Serialize, serde::Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Pod,
+    Zeroable,
+    serde::Serialize,
+    serde::Deserialize,
+)]
 #[repr(C)]
 pub struct ProcessId {
     job: u64,
@@ -51,7 +66,21 @@ impl ProcessId {
 
 /// Random bytes that only a job's processes know.
 #[derive(Clone, serde::Serialize, serde::Deserialize)]
-pub struct Secret([u8; 32]);
+pub struct Secret(pub(super) [u8; 32]);
+
+impl Secret {
+    pub(crate) fn random() -> io::Result<Self> {
+        random().map(Self)
+    }
+
+    pub(super) fn mac(&self, role: &str) -> Hmac<Sha256> {
+        Hmac::<Sha256>::new_from_slice(&self.0).expect("HMAC takes a key of any length").chain_update(role)
+    }
+
+    fn proof(&self, role: &str, hello: &Hello, nonce: &Nonce) -> Hmac<Sha256> {
+        self.mac(role).chain_update(bytes_of(hello)).chain_update(nonce)
+    }
+}
 
 impl fmt::Debug for Secret {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -64,7 +93,10 @@ impl fmt::Debug for Secret {
 pub struct Credentials {
     /// The process's identity.
     pub me: ProcessId,
-    secret: Secret,
+    pub(super) secret: Secret,
+    /// Shared by its clones.
+    #[serde(skip)]
+    pub(super) keyring: Keyring,
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -79,12 +111,16 @@ struct Hello {
 impl Credentials {
     /// The credentials of rank 0 of a new job.
     pub fn of_new_job() -> io::Result<Self> {
-        Ok(Self { me: ProcessId { job: getrandom::u64()?, rank: 0 }, secret: Secret(random()?) })
+        Ok(Self {
+            me: ProcessId { job: getrandom::u64()?, rank: 0 },
+            secret: Secret::random()?,
+            keyring: Keyring::default(),
+        })
     }
 
     /// The credentials of any process of a job that has this secret, such as a spawned one.
     pub fn with_id(&self, me: ProcessId) -> Self {
-        Self { me, secret: self.secret.clone() }
+        Self { me, secret: self.secret.clone(), keyring: Keyring::default() }
     }
 
     /// The credentials of another rank of the same job.
@@ -97,13 +133,18 @@ impl Credentials {
     where
         S: AsyncRead + AsyncWrite + Unpin,
     {
-        let hello = Hello { magic: MAGIC, caller: self.me, expected: peer, nonce: random()? };
+        let (caller, expected) = match self.key(peer.job()).map(|key| key.lock) {
+            Some(Lock::PortOf(owner)) => (peer, owner),
+            _ => (self.me, peer),
+        };
+        let (hello, secret) =
+            (Hello { magic: MAGIC, caller, expected, nonce: random()? }, self.secret_of(peer.job()));
         stream.write_all(bytes_of(&hello)).await?;
         let (mut nonce, mut proof) = (Nonce::default(), Proof::default());
         stream.read_exact(&mut nonce).await?;
         stream.read_exact(&mut proof).await?;
-        self.proof("listener", &hello, &nonce).verify_slice(&proof).map_err(|_| stranger())?;
-        stream.write_all(&self.proof("caller", &hello, &nonce).finalize().into_bytes()).await
+        secret.proof("listener", &hello, &nonce).verify_slice(&proof).map_err(|_| stranger())?;
+        stream.write_all(&secret.proof("caller", &hello, &nonce).finalize().into_bytes()).await
     }
 
     /// The listener's side of the handshake. It returns who called.
@@ -116,22 +157,19 @@ impl Credentials {
         if hello.magic != MAGIC || hello.expected != self.me {
             return Err(stranger());
         }
-        let nonce: Nonce = random()?;
-        let ours = self.proof("listener", &hello, &nonce).finalize().into_bytes();
+        let port = self.key(hello.caller.job()).filter(|key| key.lock == Lock::OwnPort);
+        let (secret, nonce): (_, Nonce) =
+            (port.as_ref().map_or(&self.secret, |port| &port.secret), random()?);
+        let ours = secret.proof("listener", &hello, &nonce).finalize().into_bytes();
         stream.write_all(&[&nonce[..], &ours].concat()).await?;
         let mut theirs = Proof::default();
         stream.read_exact(&mut theirs).await?;
-        self.proof("caller", &hello, &nonce).verify_slice(&theirs).map_err(|_| stranger())?;
+        secret.proof("caller", &hello, &nonce).verify_slice(&theirs).map_err(|_| stranger())?;
         Ok(hello.caller)
-    }
-
-    fn proof(&self, role: &str, hello: &Hello, nonce: &Nonce) -> Hmac<Sha256> {
-        let keyed = Hmac::<Sha256>::new_from_slice(&self.secret.0).expect("HMAC takes a key of any length");
-        keyed.chain_update(role).chain_update(bytes_of(hello)).chain_update(nonce)
     }
 }
 
-fn random<const N: usize>() -> io::Result<[u8; N]> {
+pub(super) fn random<const N: usize>() -> io::Result<[u8; N]> {
     let mut bytes = [0; N];
     getrandom::fill(&mut bytes)?;
     Ok(bytes)

@@ -5,11 +5,13 @@
 
 mod handshake;
 mod heap;
+mod keyring;
 mod link;
 mod memory;
 
 pub use handshake::{Credentials, ProcessId, Secret};
 pub use heap::{Block, BlockHandle, Heap};
+pub(crate) use keyring::{Key, Lock, Sealed};
 pub use link::{Frame, Haste, Header, Link, Sent, WHOLE_PAYLOAD};
 pub use memory::{MemoryLink, MemoryTransport};
 

@@ -84,6 +84,11 @@ impl Unexpected {
         cursor
     }
 
+    /// In order of arrival.
+    pub fn slots(&self) -> impl Iterator<Item = Slot> {
+        std::iter::successors(self.first, |&slot| self.chains.after(self.first?, slot))
+    }
+
     #[inline(always)]
     pub fn get(&self, slot: Slot) -> &Message {
         &self.messages[slot as usize]

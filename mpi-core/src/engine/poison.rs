@@ -1,0 +1,77 @@
+//! A collective that fails on one rank fails on all, as do the communicator's later ones.
+
+use super::{PeerId, State, frame};
+use crate::comm::Membership;
+use crate::transport::WHOLE_PAYLOAD;
+use crate::{Error, Result};
+use hashbrown::HashMap;
+
+/// By context: the first collective that fails, and why.
+pub(super) type Poisons = HashMap<u64, (u32, Error)>;
+
+impl State {
+    #[inline(always)]
+    pub(super) fn check_poison(&self, context: u64, sequence: u32) -> Result<()> {
+        if self.poisons.is_empty() {
+            return Ok(());
+        }
+        match self.poisons.get(&context) {
+            Some((first, error)) if !precedes(sequence, *first) => Err(error.clone()),
+            _ => Ok(()),
+        }
+    }
+
+    /// Fails the collectives of one of a communicator's contexts from `sequence` on, on every rank.
+    #[cold]
+    pub(crate) fn poison(&mut self, on: &Membership, context: u64, sequence: u32, error: &Error) {
+        if self.closed || self.check_poison(context, sequence).is_err() {
+            return self.purge(context);
+        }
+        self.note_poison(context, sequence, error.clone());
+        self.tell_members(on, frame::poison(context, sequence), &reason(error));
+    }
+
+    /// Tells a rank that still waits, since the first to fail may have died before it had told all.
+    pub(super) fn repeat_poison(&mut self, to: PeerId, context: u64) {
+        if let Some((first, error)) = self.poisons.get(&context) {
+            self.send_control(to, frame::poison(context, *first), &reason(error));
+        }
+    }
+
+    /// Returns `None` if the reason cannot be read.
+    pub(super) fn hear_poison(
+        &mut self,
+        from: PeerId,
+        context: u64,
+        sequence: u32,
+        reason: &[u8],
+    ) -> Option<()> {
+        let (mut error, who): (Error, _) = (rmp_serde::from_slice(reason).ok()?, self.who(from));
+        if who.job.is_some() {
+            error = Error::build(error.kind(), error.rank(), format!("{who} reports: {error}"));
+        }
+        self.report_loss(from);
+        self.note_poison(context, sequence, error);
+        Some(())
+    }
+
+    fn note_poison(&mut self, context: u64, sequence: u32, error: Error) {
+        if self.check_poison(context, sequence).is_ok() {
+            self.poisons.insert(context, (sequence, error));
+            self.waiters.wake_all();
+            self.purge(context);
+        }
+    }
+}
+
+fn reason(error: &Error) -> Vec<u8> {
+    let text = error.to_string();
+    let short =
+        Error::build(error.kind(), error.rank(), &text[..text.floor_char_boundary(WHOLE_PAYLOAD - 64)]);
+    rmp_serde::to_vec(&short).expect("plain data encodes")
+}
+
+/// Sequence numbers wrap.
+fn precedes(sequence: u32, other: u32) -> bool {
+    (sequence.wrapping_sub(other) as i32) < 0
+}

@@ -1,0 +1,110 @@
+//! A communicator's life in the engine: registered, perhaps revoked or disconnected, and dropped.
+
+use super::frame::{self, Lane};
+use super::{PeerId, State};
+use crate::comm::{Bond, Membership, Purpose};
+use crate::{Error, ErrorKind};
+use hashbrown::HashMap;
+use std::sync::Arc;
+
+/// By context: who has told this rank, and has taken on telling all others.
+pub(super) type Revocations = HashMap<u64, PeerId>;
+
+pub(crate) const REVOKED: u8 = 1;
+pub(crate) const DISCONNECTED: u8 = 2;
+
+#[cold]
+pub(super) fn explain(standing: u8) -> Error {
+    if standing & REVOKED != 0 {
+        Error::new(ErrorKind::Revoked, "the communicator has been revoked")
+    } else {
+        Error::new(ErrorKind::Disconnected, "the communicator has been disconnected")
+    }
+}
+
+impl State {
+    pub(crate) fn register(&mut self, on: &Arc<Membership>) {
+        self.channels.insert(on.context, Arc::downgrade(on));
+        for contact in on.members.contacts() {
+            self.tie(contact.peer);
+            self.count_in_job(contact.id.job(), true);
+        }
+        if !self.revocations.is_empty() && self.revocations.contains_key(&on.context) {
+            // Whoever told this rank may have died since.
+            self.revocations.remove(&on.context);
+            self.revoke(on);
+        }
+    }
+
+    pub(crate) fn unregister(&mut self, on: &Membership) {
+        self.channels.remove(&on.context);
+        self.revocations.remove(&on.context);
+        for lane in Lane::ALL {
+            Purpose::ALL.into_iter().for_each(|purpose| self.discard_messages_in(lane, purpose.context(on)));
+        }
+        self.weaken(on, Bond::Released);
+    }
+
+    /// Takes the communicator's ties as far as `to`.
+    pub(crate) fn weaken(&mut self, on: &Membership, to: Bond) {
+        let from = on.weaken(to);
+        for contact in on.members.contacts() {
+            if from == Bond::Firm && to > from {
+                self.count_in_job(contact.id.job(), false);
+            }
+            match to {
+                Bond::Loose if from < to => self.loosen(contact.peer),
+                Bond::Released if from < to => self.untie(contact.peer, from == Bond::Loose),
+                _ => {}
+            }
+        }
+    }
+
+    /// Fails the communicator's waiting and later operations on this rank.
+    pub(crate) fn mark(&mut self, on: &Membership, standing: u8) {
+        on.mark(standing);
+        self.waiters.wake_all();
+    }
+
+    pub(crate) fn revoke(&mut self, on: &Membership) {
+        if self.closed || on.standing() & DISCONNECTED != 0 || self.revocations.contains_key(&on.context) {
+            return;
+        }
+        self.revocations.insert(on.context, self.me);
+        self.mark(on, REVOKED);
+        self.tell_members(on, frame::revoke(on.context), &[]);
+    }
+
+    pub(super) fn hear_revoke(&mut self, from: PeerId, context: u64) {
+        self.revocations.entry(context).or_insert(from);
+        if let Some(on) = self.membership(context) {
+            self.mark(&on, REVOKED);
+        }
+    }
+
+    /// A rank that has died may not have told everybody.
+    pub(super) fn take_over_revocations(&mut self, dead: PeerId) {
+        let orphans = self.revocations.iter().filter(|&(_, &informant)| informant == dead);
+        for context in Vec::from_iter(orphans.map(|(&context, _)| context)) {
+            if let Some(on) = self.membership(context) {
+                self.revocations.remove(&context);
+                self.revoke(&on);
+            }
+        }
+    }
+
+    /// It stays alive until the lock is released, since dropping it takes the lock.
+    pub(super) fn membership(&mut self, context: u64) -> Option<Arc<Membership>> {
+        let on = self.channels.get(&context)?.upgrade()?;
+        self.waiters.drop_later(Some(on.clone()));
+        Some(on)
+    }
+
+    pub(super) fn tell_members(&mut self, on: &Membership, header: crate::transport::Header, payload: &[u8]) {
+        let me = self.me;
+        for peer in on.members.peers().filter(|&peer| peer != me) {
+            self.meet(peer);
+            self.send_control(peer, header, payload);
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! A pool of worker processes.
+
+use crate::{Any, Comm, Command, Error, ErrorKind, InterComm, Result};
+use futures::future::try_join_all;
+use futures::{Stream, StreamExt};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use tokio::sync::{Semaphore, SemaphorePermit};
+
+const TASK: u32 = 0;
+const STOP: u32 = 1;
+/// How many tasks for each worker `map` keeps under way or finished behind a slow one.
+const LOOKAHEAD: usize = 32;
+
+/// Worker processes that run tasks for one rank. A worker that dies is replaced, and its task is run again.
+///
+/// ```no_run
+/// use async_mpi::{Comm, Command, Pool, Result};
+/// use futures::{TryStreamExt, stream};
+///
+/// #[async_mpi::main(ranks = 1)]
+/// async fn main(world: Comm) -> Result<()> {
+///     if let Some(parent) = world.parent() {
+///         return Pool::serve(parent, async |n: u64| n * n).await;
+///     }
+///     let pool = Pool::spawn(&world, Command::current(), 4).await?;
+///     let squares: Vec<u64> = pool.map(stream::iter(0..100u64)).try_collect().await?;
+///     assert_eq!(squares[9], 81);
+///     Ok(())
+/// }
+/// ```
+///
+/// Dropping it tells the workers to end.
+#[derive(Debug)]
+pub struct Pool {
+    owner: Comm,
+    command: Command,
+    workers: usize,
+    attempts: usize,
+    /// A permit for each worker that is idle or has to be replaced.
+    vacancies: Semaphore,
+    idle: Mutex<Vec<InterComm>>,
+}
+
+/// A worker with a task. Dropping it kills the worker, whose answer nobody would take.
+struct Busy<'a> {
+    worker: Option<InterComm>,
+    _vacancy: SemaphorePermit<'a>,
+}
+
+impl Drop for Busy<'_> {
+    fn drop(&mut self) {
+        let _ = self.worker.as_ref().map(|worker| worker.kill(0));
+    }
+}
+
+impl Pool {
+    /// Starts `workers` processes, each a world of its own, which have to call [`serve`](Self::serve). It
+    /// involves no other rank of `comm`. If it fails or is dropped, none is left.
+    pub async fn spawn(comm: &Comm, command: Command, workers: usize) -> Result<Self> {
+        if !(1..=Semaphore::MAX_PERMITS).contains(&workers) {
+            return Err(Error::new(
+                ErrorKind::InvalidArgument,
+                format!("a pool cannot have {workers} workers"),
+            ));
+        }
+        let (owner, command) = (comm.alone()?, command.survive_failures(true));
+        let pool = Self {
+            owner,
+            command,
+            workers,
+            attempts: 3,
+            vacancies: Semaphore::new(workers),
+            idle: Mutex::default(),
+        };
+        // A few at a time, so that a mistyped number meets its limit before it has taken all memory.
+        for batch in (0..workers).step_by(64) {
+            let hire = |_| async { pool.hire().await.map(|worker| pool.idle().push(worker)) };
+            try_join_all((batch..workers.min(batch + 64)).map(hire)).await?;
+        }
+        Ok(pool)
+    }
+
+    /// Sets how many workers may die on one task before it fails: 3 by default, and at least 1.
+    #[must_use]
+    pub fn attempts(mut self, attempts: usize) -> Self {
+        self.attempts = attempts.max(1);
+        self
+    }
+
+    /// Runs `task` on the next free worker. Dropping the future kills that worker, so a timeout around it
+    /// deals with a task that hangs.
+    pub async fn run<T: Serialize, R: DeserializeOwned>(&self, task: T) -> Result<R> {
+        let vacancy = self.vacancies.acquire().await.expect("it is never closed");
+        let mut busy = Busy { worker: None, _vacancy: vacancy };
+        let mut attempt = 0;
+        loop {
+            let living =
+                std::iter::from_fn(|| self.idle().pop()).find(|worker| worker.failed_ranks().is_empty());
+            let worker = match living {
+                Some(worker) => busy.worker.insert(worker),
+                None => busy.worker.insert(self.hire().await?),
+            };
+            let answer = match worker.send(0, TASK, &task).await {
+                Ok(()) => worker.recv(0, TASK).await,
+                Err(error) => Err(error),
+            };
+            attempt += 1;
+            match answer {
+                Ok((answer, _)) => {
+                    self.idle().extend(busy.worker.take());
+                    return Ok(answer);
+                }
+                Err(error) if !matches!(error.kind(), ErrorKind::PeerFailed | ErrorKind::PeerFinished) => {
+                    return Err(error);
+                }
+                Err(error) if attempt == self.attempts => {
+                    let text = format!(
+                        "a task was given up after {attempt} workers had ended on it; the last: {error}"
+                    );
+                    return Err(Error::new(ErrorKind::PeerFailed, text));
+                }
+                Err(_) => drop(busy.worker.take().map(|worker| worker.kill(0))),
+            }
+        }
+    }
+
+    /// The results of `tasks`, in their order. A task that fails gives an error in its place, and the rest go
+    /// on. Dropping the stream kills the workers that are busy with it.
+    pub fn map<T: Serialize, R: DeserializeOwned>(
+        &self,
+        tasks: impl Stream<Item = T>,
+    ) -> impl Stream<Item = Result<R>> {
+        tasks.map(|task| self.run(task)).buffered(self.workers.saturating_mul(LOOKAHEAD))
+    }
+
+    /// A worker's side: answers tasks until the pool is dropped or its rank has finished.
+    pub async fn serve<T: DeserializeOwned, R: Serialize>(
+        parent: InterComm,
+        mut work: impl AsyncFnMut(T) -> R,
+    ) -> Result<()> {
+        loop {
+            match parent.probe(0, Any).await {
+                Ok(status) if status.tag() == TASK => {}
+                Err(error) if error.kind() != ErrorKind::PeerFinished => return Err(error),
+                _ => return Ok(()),
+            }
+            let (task, _) = parent.recv(0, TASK).await?;
+            parent.send(0, TASK, &work(task).await).await?;
+        }
+    }
+
+    /// On a communicator of its own, which a dropped spawn poisons.
+    async fn hire(&self) -> Result<InterComm> {
+        self.owner.alone()?.spawn(0, self.command.clone(), 1).await
+    }
+
+    fn idle(&self) -> MutexGuard<'_, Vec<InterComm>> {
+        self.idle.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        // A send that has begun arrives.
+        self.idle().iter().for_each(|worker| drop(worker.isend(0, STOP, &())));
+    }
+}
