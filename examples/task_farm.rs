@@ -32,7 +32,7 @@ async fn main(world: Comm) -> Result<()> {
     std::fs::write(&fuse, "")?;
     let pool = Pool::spawn(&world, Command::current().env("FUSE", &fuse), 3).await?;
     let tasks = stream::iter((0..LIMIT).step_by(STEP as usize).map(|start| start..start + STEP));
-    let counts: Vec<usize> = pool.map(tasks).try_collect().await?;
+    let counts: Vec<usize> = pool.map::<usize>(tasks).try_collect().await?;
     let primes: usize = counts.iter().sum();
     println!("{primes} primes below {LIMIT}");
     ensure!(primes == PRIMES_BELOW_LIMIT, "expected {PRIMES_BELOW_LIMIT}");

@@ -25,7 +25,7 @@ const LOOKAHEAD: usize = 32;
 ///         return Pool::serve(parent, async |n: u64| n * n).await;
 ///     }
 ///     let pool = Pool::spawn(&world, Command::current(), 4).await?;
-///     let squares: Vec<u64> = pool.map(stream::iter(0..100u64)).try_collect().await?;
+///     let squares: Vec<u64> = pool.map::<u64>(stream::iter(0..100u64)).try_collect().await?;
 ///     assert_eq!(squares[9], 81);
 ///     Ok(())
 /// }
@@ -91,7 +91,7 @@ impl Pool {
 
     /// Runs `task` on the next free worker. Dropping the future kills that worker, so a timeout around it
     /// deals with a task that hangs.
-    pub async fn run<T: Serialize, R: DeserializeOwned>(&self, task: T) -> Result<R> {
+    pub async fn run<R: DeserializeOwned>(&self, task: impl Serialize) -> Result<R> {
         let vacancy = self.vacancies.acquire().await.expect("it is never closed");
         let mut busy = Busy { worker: None, _vacancy: vacancy };
         let mut attempt = 0;
@@ -128,9 +128,9 @@ impl Pool {
 
     /// The results of `tasks`, in their order. A task that fails gives an error in its place, and the rest go
     /// on. Dropping the stream kills the workers that are busy with it.
-    pub fn map<T: Serialize, R: DeserializeOwned>(
+    pub fn map<R: DeserializeOwned>(
         &self,
-        tasks: impl Stream<Item = T>,
+        tasks: impl Stream<Item: Serialize>,
     ) -> impl Stream<Item = Result<R>> {
         tasks.map(|task| self.run(task)).buffered(self.workers.saturating_mul(LOOKAHEAD))
     }

@@ -19,10 +19,18 @@ struct InFlight {
     read: Option<usize>,
 }
 
+impl InFlight {
+    fn is_next(&self) -> bool {
+        self.arrived.is_none() && Kind::of(&self.header) != Some(Kind::Claim)
+    }
+}
+
 #[derive(Default)]
 struct Queue {
     frames: VecDeque<InFlight>,
     closed: bool,
+    /// The writer has dropped its link.
+    abandoned: bool,
     sleepers: Vec<Waker>,
 }
 
@@ -79,6 +87,25 @@ impl Wire {
         envelopes
     }
 
+    /// Whether a frame has yet to arrive, or the end. Claims do not count, since they come by the clock.
+    pub fn has_next(&self) -> bool {
+        let queue = self.0.lock().unwrap();
+        !queue.closed && (queue.abandoned || queue.frames.iter().any(InFlight::is_next))
+    }
+
+    pub fn deliver_next(&self) {
+        let mut queue = self.0.lock().unwrap();
+        let next = queue.frames.iter().position(InFlight::is_next);
+        queue.closed = next.is_none();
+        let count = next.map_or(0, |at| at + 1);
+        queue.frames.iter_mut().take(count).for_each(|frame| frame.arrived = Some(frame.payload.len()));
+        queue.wake();
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.0.lock().unwrap().closed
+    }
+
     pub fn close(&self) {
         self.0.lock().unwrap().closed = true;
     }
@@ -97,6 +124,12 @@ pub struct WireLink {
 impl WireLink {
     pub fn new(outgoing: &Wire, incoming: &Wire) -> Self {
         Self { outgoing: outgoing.clone(), incoming: incoming.clone(), shown: None }
+    }
+}
+
+impl Drop for WireLink {
+    fn drop(&mut self) {
+        self.outgoing.0.lock().unwrap_or_else(std::sync::PoisonError::into_inner).abandoned = true;
     }
 }
 
