@@ -139,6 +139,7 @@ impl fmt::Debug for Universe {
 pub struct Builder {
     pub(crate) transports: Vec<Box<dyn Transport>>,
     pub(crate) host: Option<String>,
+    pub(crate) tcp: TcpTransport,
 }
 
 impl Builder {
@@ -157,6 +158,16 @@ impl Builder {
         Self { host: Some(name.into()), ..self }
     }
 
+    /// As [`TcpTransport::interface`], for the TCP that a rank has if no transport is added.
+    pub fn interface(self, interfaces: impl Into<String>) -> Self {
+        Self { tcp: self.tcp.interface(interfaces), ..self }
+    }
+
+    /// As [`TcpTransport::ports`], for the TCP that a rank has if no transport is added.
+    pub fn ports(self, ports: std::ops::RangeInclusive<u16>) -> Self {
+        Self { tcp: self.tcp.ports(ports), ..self }
+    }
+
     /// Like [`Universe::init`], with these choices.
     pub async fn init(self) -> Result<Universe> {
         let background = Background::start()?;
@@ -167,20 +178,19 @@ impl Builder {
         Universe::join(background.into(), bootstrap, self).await
     }
 
-    pub(crate) fn into_transports(self) -> Result<Vec<Box<dyn Transport>>> {
+    pub(crate) fn into_transports(mut self) -> Result<Vec<Box<dyn Transport>>> {
         if !self.transports.is_empty() {
             return Ok(self.transports);
         }
         let named = std::env::var(TRANSPORT_VARIABLE).ok().filter(|name| !name.is_empty());
         let choice = named.map_or(Ok(TransportChoice::Auto), |name| name.parse());
+        let tcp = std::mem::take(&mut self.tcp);
         let builder = match choice
             .map_err(|cause| Error::new(ErrorKind::Launch, format!("{TRANSPORT_VARIABLE}: {cause}")))?
         {
-            TransportChoice::Auto => {
-                self.transport(ShmTransport::default()).transport(TcpTransport::default())
-            }
+            TransportChoice::Auto => self.transport(ShmTransport::default()).transport(tcp),
             TransportChoice::Shm => self.transport(ShmTransport::default()),
-            TransportChoice::Tcp => self.transport(TcpTransport::default()),
+            TransportChoice::Tcp => self.transport(tcp),
         };
         Ok(builder.transports)
     }

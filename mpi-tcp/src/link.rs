@@ -1,13 +1,17 @@
 //! A link over one TCP connection.
 
 use crate::reader::{Reader, is_ready};
+use crate::socket::SILENCE;
+use crate::sys::watch;
+use crate::watchdog::Watchdog;
 use crate::wire::MAX_PAYLOAD;
 use crate::writer::Writer;
 use mpi_core::transport::{Frame, Haste, Header, Link, Sent};
 use rustix::event::PollFlags;
 use std::io;
-use std::net::TcpStream;
+use std::net::{IpAddr, Ipv4Addr, TcpStream};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Waker};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
@@ -21,12 +25,16 @@ pub(crate) struct TcpLink {
     reader: Reader,
     writer: Writer,
     runtime: Handle,
+    remote: Remote,
 }
 
 impl TcpLink {
-    pub fn new(socket: tokio::net::TcpStream) -> io::Result<Self> {
+    pub fn new(socket: tokio::net::TcpStream, watchdog: &Watchdog) -> io::Result<Self> {
+        // A connection that has been reset has no address any more, and reading it will say so.
+        let ip = socket.peer_addr().map_or(Ipv4Addr::UNSPECIFIED.into(), |peer| peer.ip().to_canonical());
         let socket = Arc::new(socket.into_std()?);
         Ok(Self {
+            remote: Remote { ip, fell_silent: watchdog.watch(&socket) },
             watch: None,
             socket,
             reader: Reader::new(),
@@ -36,10 +44,24 @@ impl TcpLink {
     }
 }
 
-#[allow(unsafe_code)]
-fn watch(socket: &Arc<TcpStream>, interest: Interest) -> io::Result<AsyncFd<Arc<TcpStream>>> {
-    // SAFETY: the `AsyncFd` shares in owning the stream, whose descriptor never changes.
-    Ok(unsafe { AsyncFd::register_with_interest(socket.clone(), interest) }?)
+/// Where a link leads.
+struct Remote {
+    ip: IpAddr,
+    fell_silent: Arc<AtomicBool>,
+}
+
+impl Remote {
+    #[cold]
+    fn explain(&self, cause: io::Error) -> io::Error {
+        use io::ErrorKind::{HostUnreachable, NetworkUnreachable, TimedOut};
+        if matches!(cause.kind(), TimedOut | HostUnreachable | NetworkUnreachable)
+            || self.fell_silent.load(Ordering::Acquire)
+        {
+            let text = format!("its host, {}, has not answered for {} s", self.ip, SILENCE.as_secs());
+            return io::Error::new(TimedOut, text);
+        }
+        cause
+    }
 }
 
 impl Link for TcpLink {
@@ -56,7 +78,7 @@ impl Link for TcpLink {
     }
 
     fn peek(&mut self) -> io::Result<Option<Frame<'_>>> {
-        let frame = self.reader.peek(&self.socket)?;
+        let frame = self.reader.peek(&self.socket).map_err(|cause| self.remote.explain(cause))?;
         if frame.is_none() {
             self.writer.end_burst();
         }
@@ -68,7 +90,7 @@ impl Link for TcpLink {
     }
 
     fn read_tail(&mut self, into: &mut [u8]) -> io::Result<usize> {
-        self.reader.read_tail(&self.socket, into)
+        self.reader.read_tail(&self.socket, into).map_err(|cause| self.remote.explain(cause))
     }
 
     fn sleep(&mut self, waker: &Waker, wants_room: bool) -> bool {

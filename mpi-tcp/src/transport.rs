@@ -1,41 +1,48 @@
-//! Setting up links: a listener, socket options, and the handshake.
+//! Setting up links.
 
 use crate::link::TcpLink;
+use crate::watchdog::Watchdog;
+use crate::{Dialer, Listener, Network, Ports};
 use async_trait::async_trait;
-use mpi_core::transport::{Credentials, Greeting, Link, ProcessId, Seat, Transport};
-use socket2::{SockRef, TcpKeepalive};
+use mpi_core::transport::{Greeting, Link, ProcessId, Seat, Transport};
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr};
-use std::time::Duration;
-use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use std::ops::RangeInclusive;
 
-/// The kernel cuts this down to its own limit.
-const BACKLOG: u32 = 4096;
-/// A silent host is given up after 25 s. A stopped process is not, since its kernel still answers.
-const KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
-    .with_time(Duration::from_secs(10))
-    .with_interval(Duration::from_secs(3))
-    .with_retries(5);
-
-/// The transport over TCP. It listens on the loopback address.
+/// The transport over TCP.
+///
+/// In a job on one host it listens on the loopback address only, unless an interface is named. Otherwise
+/// it listens on every address, and a caller tries them side by side.
 #[derive(Default)]
-pub struct TcpTransport(Option<(TcpListener, Credentials)>);
-
-impl TcpTransport {
-    fn listening(&self) -> io::Result<&(TcpListener, Credentials)> {
-        self.0.as_ref().ok_or(io::ErrorKind::NotConnected.into())
-    }
+pub struct TcpTransport {
+    network: Network,
+    listening: Option<Listening>,
 }
 
-/// Accepted sockets inherit these options from their listener.
-fn new_socket() -> io::Result<TcpSocket> {
-    let socket = TcpSocket::new_v4()?;
-    let options = SockRef::from(&socket);
-    options.set_tcp_nodelay(true)?;
-    options.set_tcp_keepalive(&KEEPALIVE)?;
-    // BBR paces large messages, which makes them half as slow again. A site may forbid the choice.
-    let _ = options.set_tcp_congestion(b"reno");
-    Ok(socket)
+struct Listening {
+    listener: Listener,
+    dialer: Dialer,
+    watchdog: Watchdog,
+}
+
+impl TcpTransport {
+    /// Listens on these interfaces and no others: names, addresses or subnets, as in `ib0,10.1.0.0/16`.
+    /// It overrides `ASYNC_MPI_INTERFACE`.
+    #[must_use]
+    pub fn interface(mut self, interfaces: impl Into<String>) -> Self {
+        self.network.interface = Some(interfaces.into());
+        self
+    }
+
+    /// Listens for other hosts on one of these ports. It overrides `ASYNC_MPI_PORTS`.
+    #[must_use]
+    pub fn ports(mut self, ports: RangeInclusive<u16>) -> Self {
+        self.network.ports = Some(Ports(ports).to_string());
+        self
+    }
+
+    fn listening(&self) -> io::Result<&Listening> {
+        self.listening.as_ref().ok_or(io::ErrorKind::NotConnected.into())
+    }
 }
 
 #[async_trait]
@@ -45,31 +52,24 @@ impl Transport for TcpTransport {
     }
 
     async fn listen(&mut self, seat: &Seat) -> io::Result<Vec<u8>> {
-        let socket = new_socket()?;
-        socket.bind((Ipv4Addr::LOCALHOST, 0).into())?;
-        let listener = socket.listen(BACKLOG)?;
-        let address = listener.local_addr()?.to_string();
-        self.0 = Some((listener, seat.credentials.clone()));
-        Ok(address.into_bytes())
+        let listener = self.network.listen(seat.spans_hosts, seat.rank())?;
+        let (dialer, watchdog) = (Dialer::new(seat.credentials.clone()), Watchdog::default());
+        Ok(self.listening.insert(Listening { listener, dialer, watchdog }).listener.address())
     }
 
     async fn connect(&self, peer: ProcessId, address: &[u8]) -> io::Result<Box<dyn Link>> {
-        let (_, credentials) = self.listening()?;
-        let address: SocketAddr = String::from_utf8_lossy(address).parse().map_err(io::Error::other)?;
-        let call = async {
-            let mut socket: TcpStream = new_socket()?.connect(address).await?;
-            credentials.call(&mut socket, peer).await?;
-            TcpLink::new(socket)
-        };
-        Ok(Box::new(call.await.map_err(|cause| io::Error::new(cause.kind(), format!("{address}: {cause}")))?))
+        let here = self.listening()?;
+        let socket = here.dialer.call(peer, address).await?;
+        Ok(Box::new(TcpLink::new(socket, &here.watchdog)?))
     }
 
     async fn accept(&self) -> io::Result<Greeting> {
-        let (listener, credentials) = self.listening()?;
-        let ((mut socket, _), credentials) = (listener.accept().await?, credentials.clone());
+        let here = self.listening()?;
+        let mut socket = here.listener.accept().await?;
+        let (credentials, watchdog) = (here.dialer.credentials.clone(), here.watchdog.clone());
         Ok(Box::pin(async move {
             let caller = credentials.answer(&mut socket).await?;
-            Ok((caller, Box::new(TcpLink::new(socket)?) as Box<dyn Link>))
+            Ok((caller, Box::new(TcpLink::new(socket, &watchdog)?) as Box<dyn Link>))
         }))
     }
 }

@@ -11,7 +11,7 @@ pub(super) const CHECKS: &[Check] = &[
 ];
 
 fn universes(make: &Make, ranks: usize) -> Vec<Universe> {
-    Universe::local_with(ranks, |_| Builder { transports: vec![make()], host: None }).unwrap()
+    Universe::local_with(ranks, |_| Builder { transports: vec![make()], ..Builder::default() }).unwrap()
 }
 
 fn run(make: &Make, ranks: usize, rank: impl AsyncFn(crate::Comm) -> Result<()> + Sync) {

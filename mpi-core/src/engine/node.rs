@@ -39,6 +39,10 @@ impl Node {
                 }
                 Err(cause) => {
                     let text = format!("rank {} cannot listen on {}: {cause}", seat.rank(), transport.name());
+                    // The user has asked for what cannot be had, or other hosts would miss it.
+                    if seat.spans_hosts || cause.kind() == std::io::ErrorKind::InvalidInput {
+                        return Err(Error::new(ErrorKind::Launch, text));
+                    }
                     first_failure.get_or_insert(Error::new(ErrorKind::Launch, text));
                 }
             }

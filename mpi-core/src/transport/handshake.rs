@@ -178,3 +178,12 @@ pub(super) fn random<const N: usize>() -> io::Result<[u8; N]> {
 fn stranger() -> io::Error {
     io::Error::new(io::ErrorKind::PermissionDenied, "the other end did not prove the job's secret")
 }
+
+impl Credentials {
+    /// The credentials of `me`, for processes that have been given the same `passphrase`.
+    pub fn from_passphrase(me: ProcessId, passphrase: &[u8]) -> io::Result<Self> {
+        let mut credentials = Self::of_new_job()?.with_id(me);
+        credentials.secret = Secret(<Sha256 as sha2::Digest>::digest(passphrase).into());
+        Ok(credentials)
+    }
+}
