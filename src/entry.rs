@@ -3,6 +3,7 @@
 use crate::background::Background;
 use crate::{Builder, Comm, Result, Universe, block_on};
 use mpi_core::Bootstrap;
+use mpi_launch::hosts::Allocation;
 use mpi_launch::{Client, Job};
 use std::fmt::Debug;
 use std::io::Write;
@@ -77,6 +78,13 @@ pub fn main<F: Future<Output: Outcome>>(settings: Settings, rank: impl FnOnce(Co
     let mut job = own_job(settings.ranks);
     job.programs[0].arguments = std::env::args_os().skip(1).collect();
     job.survive_failures = settings.survive_failures;
+    // A program that a rank has started leaves the allocation to that rank's job.
+    if !Client::has_ticket()
+        && let Some(allocation) = Allocation::detect().unwrap_or_else(|why| fail(&why))
+    {
+        (job.hosts, job.starter) = (allocation.hosts, allocation.starter);
+        job.policy.oversubscribe = true;
+    }
     job.run().map_or_else(|failure| failure.report(), |()| ExitCode::SUCCESS)
 }
 

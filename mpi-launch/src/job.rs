@@ -151,14 +151,7 @@ impl Job {
         } else if self.hosts.is_empty() {
             return Err("there is no host".into());
         }
-        let placement = self.hosts.place(&demands, self.policy)?;
-        let shares = placement.ranks_by_host(self.hosts.len());
-        match self.hosts.iter().zip(shares).find(|(_, ranks)| ranks.len() > Self::MOST_RANKS) {
-            Some((host, ranks)) => {
-                Err(format!("{} ranks on {host}; a host takes 1 to {}", ranks.len(), Self::MOST_RANKS))
-            }
-            None => Ok(placement),
-        }
+        check_size(&self.hosts, &vec![0; self.hosts.len()], self.hosts.place(&demands, self.policy)?)
     }
 
     /// Runs the job, and returns when nothing of it is left.
@@ -167,6 +160,21 @@ impl Job {
     /// [`run_agent_if_asked`](crate::run_agent_if_asked).
     pub fn run(&self) -> Result<(), Failure> {
         crate::launcher::run(self)
+    }
+}
+
+/// Refuses a placement that gives a host too many ranks, beside those that are `running` there.
+pub(crate) fn check_size(
+    hosts: &Hosts,
+    running: &[usize],
+    placement: Placement,
+) -> Result<Placement, String> {
+    let shares = placement.ranks_by_host(hosts.len());
+    let mut totals =
+        shares.iter().zip(running).map(|(share, running)| share.len() + running).zip(hosts.iter());
+    match totals.find(|&(ranks, _)| ranks > Job::MOST_RANKS) {
+        Some((ranks, host)) => Err(format!("{ranks} ranks on {host}; a host takes 1 to {}", Job::MOST_RANKS)),
+        None => Ok(placement),
     }
 }
 
@@ -192,12 +200,8 @@ impl Failure {
         Self { status, reason: reason.to_string(), interrupted: false, output_lost: false, printed: false }
     }
 
-    pub(crate) fn with_output_lost(self) -> Self {
-        Self {
-            reason: format!("{}; output that nobody was reading is lost", self.reason),
-            output_lost: true,
-            ..self
-        }
+    pub(crate) fn with_output_lost(self, why: &str) -> Self {
+        Self { reason: format!("{}; {why}", self.reason), output_lost: true, ..self }
     }
 
     pub(crate) fn line(&self) -> String {

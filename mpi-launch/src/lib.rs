@@ -6,10 +6,12 @@
 
 mod agent;
 mod client;
+mod control;
 pub mod hosts;
 mod job;
 mod launcher;
 mod protocol;
+mod remote;
 #[cfg(test)]
 mod seeded;
 mod signals;
@@ -18,5 +20,6 @@ mod wire;
 
 pub use agent::run_agent_if_asked;
 pub use client::{Client, harness_arguments};
+pub use control::{JobStatus, RunningJob, running_jobs};
 pub use job::{Failure, Job, Program, TRANSPORT_VARIABLE, TransportChoice};
 pub use launcher::Embedded;

@@ -12,7 +12,7 @@ use std::path::PathBuf;
 
 pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-/// Set for a process that is to be an agent. Its stdin is then the link to the launcher.
+/// Set, to the name of its role, for a process that is to be an agent.
 pub(crate) const AGENT_VARIABLE: &str = "ASYNC_MPI_AGENT";
 /// A rank's means to check in, once: the name of the agent's socket, a colon and a token.
 pub(crate) const TICKET_VARIABLE: &str = "ASYNC_MPI_TICKET";

@@ -6,6 +6,7 @@ use rustix::process::{
     kill_process, set_child_subreaper, set_parent_process_death_signal, setrlimit, waitid, waitpid,
 };
 use rustix::thread::{CpuSet, sched_setaffinity};
+use std::collections::BTreeSet;
 use std::os::fd::OwnedFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{SocketAddr, UnixStream};
@@ -13,9 +14,18 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::{fs, io};
 
+/// It leads to the running program even after a build has replaced its file.
+pub(crate) const OWN_PROGRAM: &str = "/proc/self/exe";
+
 /// The cores that this process may run on.
 pub(crate) fn cores() -> usize {
     rustix::thread::sched_getaffinity(None).map_or(1, |cores| cores.count() as usize)
+}
+
+/// Sets what `ps` and `top` show.
+pub(crate) fn set_name(name: &std::ffi::CStr) {
+    // It is only a courtesy.
+    let _ = rustix::thread::set_name(name);
 }
 
 pub(crate) fn host_name() -> String {
@@ -33,6 +43,26 @@ pub(crate) fn listen(name: &str) -> io::Result<tokio::net::UnixListener> {
 
 pub(crate) fn call(name: &str) -> io::Result<UnixStream> {
     UnixStream::connect_addr(&SocketAddr::from_abstract_name(name)?)
+}
+
+/// It fails where [`call`] would wait for a listener that accepts nobody.
+pub(crate) async fn call_at_once(name: &str) -> io::Result<tokio::net::UnixStream> {
+    tokio::net::UnixStream::connect(format!("\0{name}")).await
+}
+
+/// The names that anybody on this host has given to [`listen`].
+pub(crate) fn listeners() -> io::Result<BTreeSet<String>> {
+    let table = fs::read("/proc/net/unix")?;
+    Ok(String::from_utf8_lossy(&table)
+        .lines()
+        .filter_map(|line| Some(line.split_once(" @")?.1.into()))
+        .collect())
+}
+
+/// Keeps the kernel from giving up a connection whose other end does not read.
+pub(crate) fn wait_for_slow_reader(socket: &tokio::net::TcpStream) {
+    // Where the option is unknown it was never set.
+    let _ = rustix::net::sockopt::set_tcp_user_timeout(socket, 0);
 }
 
 /// The process at the other end. It is an error if that is another user's.

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::io;
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, DuplexStream, ReadHalf};
 use tokio::net::UnixStream;
 use tokio::net::unix::OwnedReadHalf;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
@@ -37,6 +37,15 @@ pub(crate) fn converse(socket: UnixStream) -> (BufReader<OwnedReadHalf>, Mouth) 
     let (mouth, writing) = Mouth::new(writer);
     tokio::spawn(writing);
     (BufReader::new(reader), mouth)
+}
+
+/// The same for a peer that is reached through the stream that this also returns.
+pub(crate) fn converse_in_memory() -> (ReadHalf<DuplexStream>, Mouth, DuplexStream) {
+    let (near, far) = tokio::io::duplex(64 << 10);
+    let (reader, writer) = tokio::io::split(near);
+    let (mouth, writing) = Mouth::new(writer);
+    tokio::spawn(writing);
+    (reader, mouth, far)
 }
 
 /// A queue in front of a stream, so that saying something never waits. A broken stream shows on

@@ -3,11 +3,13 @@
 
 mod door;
 pub(crate) mod files;
+mod keeper;
 mod pipes;
 mod process;
 mod ranks;
 mod reaper;
 
+pub(crate) use process::Role;
 pub use process::run_agent_if_asked;
 pub(crate) use reaper::Reaper;
 

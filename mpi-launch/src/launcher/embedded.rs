@@ -93,7 +93,7 @@ async fn serve(
         agent.welcome(first.with_rank(rank), wire::asynchronous(socket)?);
     }
     spawn_local(async move { agent.obey(orders).await });
-    let agents = Agents::on_this_host(to_agent, &events);
+    let agents = Agents::embedded(to_agent, events.clone());
     let mut supervisor = Supervisor::new(credentials, agents, &Style::default(), events)?;
     supervisor.embedded = true;
     let mut world = World::default();

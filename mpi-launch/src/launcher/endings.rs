@@ -1,7 +1,6 @@
 //! What the end of a rank, a job or a host means for the rest of the run.
 
 use super::Event;
-use super::output::Voice;
 use super::supervisor::Supervisor;
 use super::verdict::{Cause, Ending, Reach};
 use crate::Failure;
@@ -168,6 +167,9 @@ impl Supervisor {
             && let Some(world) = self.roster.worlds.get_mut(&job)
             && !std::mem::replace(&mut world.stopping, true)
         {
+            if job == self.roster.first {
+                self.roster.agents.abandon_starts();
+            }
             self.roster.signal(job, None, signal);
             self.roster.signal(job, None, libc::SIGCONT);
             self.after(grace, Event::GraceOver(job));
@@ -176,12 +178,16 @@ impl Supervisor {
 
     /// Its ranks count as dead, and each job takes that as it would take any death.
     pub fn on_lost_host(&mut self, host: usize, failure: &Failure) {
+        self.roster.agents.hosts[host].lost = Some(failure.clone());
         for job in self.roster.jobs_where(|world| world.hosts.contains(&host)) {
             let world = self.roster.world(job);
             let living: Vec<_> = (0..world.members.len())
                 .filter(|&rank| world.members[rank].host == host && world.members[rank].fate.exit.is_none())
                 .collect();
-            living.iter().for_each(|&rank| world.members[rank].fate.stopped = true);
+            for &rank in &living {
+                let fate = &mut world.members[rank].fate;
+                (fate.stopped, fate.went_with_host) = (true, true);
+            }
             if living.is_empty() {
             } else if world.survivable && world.has_started() {
                 self.mourn(job, failure.clone());
@@ -222,11 +228,11 @@ impl Supervisor {
         let is_result = self.roster.cause(self.roster.first).as_ref() == Some(&cause);
         let mut failure = self.roster.describe(cause);
         if !is_result {
-            self.print(&failure);
+            self.print(failure.line());
         } else if self.result.is_none() {
             failure.printed = self.roster.running().any(|(_, world)| world.ending.is_none());
             if failure.printed {
-                self.print(&failure);
+                self.print(failure.line());
             }
             self.result = Some(failure);
         }
@@ -234,18 +240,14 @@ impl Supervisor {
 
     /// Tells of a death that its job survives.
     fn mourn(&mut self, job: u64, failure: Failure) {
-        self.print(&failure);
+        self.print(failure.line());
         if job == self.roster.first {
             self.first_death.get_or_insert(failure);
         }
     }
 
-    fn print(&self, failure: &Failure) {
-        self.output.iter().for_each(|output| output.print(Voice::Launcher, failure.line().into(), None));
-    }
-
     /// The result of the first job.
-    pub fn conclude(mut self) -> Result<(), Failure> {
+    pub fn conclude(&mut self) -> Result<(), Failure> {
         let first = self.roster.first;
         let has_survivor = (self.roster.worlds[&first].members.iter())
             .any(|member| member.finished == Some(true) && member.fate.exit == Some(Exit::Code(0)));

@@ -7,7 +7,9 @@ mod first;
 mod input;
 mod lines;
 mod output;
+mod reception;
 mod roster;
+mod starters;
 mod starting;
 mod supervisor;
 mod verdict;
@@ -15,22 +17,28 @@ mod verdict;
 pub use embedded::Embedded;
 
 use crate::agent::files::{fill_in, varies};
-use crate::protocol::{AGENT_VARIABLE, ENDING_SIGNALS, Plan, ToLauncher};
-use crate::{Failure, Job, signals, sys, wire};
+use crate::control::{self, Reply, Request};
+use crate::protocol::{ENDING_SIGNALS, Plan, ToLauncher};
+use crate::{Failure, Job, signals, sys};
 use agents::Agents;
 use mpi_core::transport::{Credentials, ProcessId};
 use output::Style;
 use roster::World;
 use starting::Placed;
-use std::io;
-use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
+use std::io::{self, IsTerminal};
 use std::path::{PathBuf, absolute};
-use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 use supervisor::Supervisor;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+use tokio::sync::oneshot;
+use tokio::task::LocalSet;
+
+/// A start that takes this long shows its progress.
+const SLOW_START: Duration = Duration::from_secs(1);
+/// How long agents and their starters have to exit: when all jobs are over, and when the launcher has
+/// given up on some.
+const CLOSING_TIME: Duration = Duration::from_secs(5);
+const CLOSING_TIME_IN_HASTE: Duration = Duration::from_millis(250);
 
 enum Event {
     /// With the number of its host.
@@ -46,6 +54,8 @@ enum Event {
     GraceOver(u64),
     /// The rank left a job that survives it, and has had its time to exit.
     Lingers(ProcessId),
+    SlowStart,
+    Asked(Request, oneshot::Sender<Reply>),
     Suspend,
     GiveUp,
 }
@@ -61,55 +71,56 @@ pub(crate) fn run(job: &Job) -> Result<(), Failure> {
     }
     let bystanders =
         (!job.in_test).then(|| sys::adopt_orphans().map(|()| sys::children())).transpose().map_err(own)?;
-    let (mut agent, link) = start_agent(job).map_err(own)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    // Dropping the runtime closes the link, on which the agent ends all that is left.
-    let result = runtime.and_then(|runtime| runtime.block_on(supervise(job, programs, link)));
-    if !agent.wait().map_err(own)?.success()
-        && let Some(bystanders) = bystanders
-    {
+    // Dropping the runtime closes the links, on which the agents end all that is left.
+    let outcome = runtime.and_then(|runtime| LocalSet::new().block_on(&runtime, supervise(job, programs)));
+    if let Some(bystanders) = bystanders.filter(|_| !matches!(outcome, Ok((_, true)))) {
         sys::end_descendants(&bystanders);
     }
     for signal in ENDING_SIGNALS.into_iter().filter(|&signal| !job.in_test && !sys::is_ignored(signal)) {
         sys::restore_default_action(signal);
     }
-    result.map_err(own)?
+    outcome.map_err(own)?.0
 }
 
-fn start_agent(job: &Job) -> io::Result<(Child, UnixStream)> {
-    let (ours, theirs) = UnixStream::pair()?;
-    let mut command = Command::new(std::env::current_exe()?);
-    // A test harness needs its arguments to reach the test.
-    command.args(job.programs[0].arguments.iter().filter(|_| job.in_test)).arg0("mpi-launch-agent");
-    Ok((command.env(AGENT_VARIABLE, "1").stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).spawn()?, ours))
-}
-
-async fn supervise(job: &Job, programs: Vec<Placed>, link: UnixStream) -> io::Result<Result<(), Failure>> {
-    let (events, inbox) = unbounded_channel();
+/// Also returns whether the agent has left nothing on this host.
+async fn supervise(job: &Job, programs: Vec<Placed>) -> io::Result<(Result<(), Failure>, bool)> {
+    let ((events, inbox), credentials) = (unbounded_channel(), Credentials::of_new_job()?);
+    let first = credentials.me.job();
     if !job.in_test {
         let events = events.clone();
         let heard = move |number| _ = events.send(Event::Signal(number));
         signals::listen(&[libc::SIGTSTP, libc::SIGCONT, libc::SIGUSR1, libc::SIGUSR2], heard)?;
     }
-    let agents = Agents::on_this_host(wire::asynchronous(link)?, &events);
-    let files = [&job.stdout_file, &job.stderr_file].map(|file| file.as_ref().map(absolute).transpose());
-    let files = {
-        let [out, err] = files;
-        [out?, err?]
-    };
+    let requests = events.clone();
+    control::serve(first, move |request, answer| _ = requests.send(Event::Asked(request, answer)))?;
+
+    let whole = |file: &Option<PathBuf>| file.as_ref().map(absolute).transpose();
+    let files = [whole(&job.stdout_file)?, whole(&job.stderr_file)?];
     let for_all = |file: Option<PathBuf>| Some(fill_in(&file.filter(|file| !varies(file))?, "", ""));
     let style = Style { tagged: job.tag_output, in_test: job.in_test, files: files.clone().map(for_all) };
-    let mut supervisor = Supervisor::new(Credentials::of_new_job()?, agents, &style, events)?;
+    let mut supervisor =
+        Supervisor::new(credentials, Agents::of(job.clone(), events.clone()), &style, events)?;
     supervisor.all_survive = job.survive_failures;
     supervisor.common.output_files = files.map(|file| file.filter(|file| varies(file)));
-    let first = supervisor.roster.first;
+    supervisor.common.spans_hosts = job.hosts.len() > 1;
+
     let shares = supervisor.enrol(first, World::default(), programs);
     let plan = Plan { binding: job.binding, stdin_rank: job.stdin_rank, ..supervisor.common.clone() };
     supervisor.start(first, shares, plan);
+    let reader = job.stdin_rank.map(|rank| supervisor.roster.member(ProcessId::new(first, rank)).host);
     supervisor.input =
-        job.stdin_rank.map(|_| input::forward(supervisor.roster.agents.mouth(0).clone())).transpose()?;
+        reader.and_then(|host| supervisor.roster.agents.mouth(host)).map(input::forward).transpose()?;
     if let Some(limit) = job.timeout {
         supervisor.after(limit, Event::TimedOut(limit));
     }
-    Ok(supervisor.run(inbox).await)
+    if io::stderr().is_terminal() {
+        supervisor.after(SLOW_START, Event::SlowStart);
+    }
+    let result = supervisor.run(inbox).await;
+    let is_over = supervisor.roster.running().next().is_none();
+    Ok((
+        result,
+        supervisor.roster.agents.close(if is_over { CLOSING_TIME } else { CLOSING_TIME_IN_HASTE }).await,
+    ))
 }

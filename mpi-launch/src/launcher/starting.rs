@@ -2,8 +2,10 @@
 
 use super::roster::{Member, Origin, World};
 use super::supervisor::Supervisor;
-use crate::Job;
+use crate::hosts::{Demand, Placement, Policy};
+use crate::job::check_size;
 use crate::protocol::{Batch, Plan, Spawn, ToAgent, ToRank};
+use mpi_core::bootstrap::Program;
 use mpi_core::transport::ProcessId;
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -42,6 +44,7 @@ impl Supervisor {
         let world = &self.roster.worlds[&job];
         plan.credentials = plan.credentials.with_id(ProcessId::new(job, 0));
         (plan.number, plan.size) = (world.number, world.members.len());
+        self.roster.agents.start(shares.keys().copied());
         for (host, batches) in shares {
             self.roster.agents.say(&[host], &ToAgent::Start(Plan { batches, ..plan.clone() }));
         }
@@ -61,14 +64,10 @@ impl Supervisor {
         if parent.ending.is_some() || member.finished.is_some() || self.roster.worlds.contains_key(&job) {
             return Err("the job is being ended".into());
         }
-        if order.programs.is_empty() || order.programs.iter().any(|program| program.count == 0) {
-            return Err("a program needs at least one rank".into());
-        }
         let (home, mut programs) = (member.host, Vec::new());
-        let mut loads: Vec<_> = self.roster.agents.hosts.iter().map(|host| host.load).collect();
+        let mut hosts = self.place(&order.programs, home)?.host_of_rank.into_iter();
         for program in order.programs {
-            let hosts = (0..program.count).map(|_| self.pick_host(program.host.as_deref(), home, &mut loads));
-            let hosts = hosts.collect::<Result<_, _>>()?;
+            let hosts = hosts.by_ref().take(program.count).collect();
             let mut variables = member.origin.variables.clone();
             // What a wrapper has changed stays changed.
             variables.retain(|name, value| environment.get(name).map(|now| value.clone_from(now)).is_some());
@@ -99,20 +98,27 @@ impl Supervisor {
         Ok(())
     }
 
-    /// The spawner's host while it has room, then any that has, then the least loaded.
-    fn pick_host(&self, named: Option<&str>, home: usize, loads: &mut [usize]) -> Result<usize, String> {
-        let hosts = &self.roster.agents.hosts;
-        let host = match named {
-            Some(name) => self.roster.agents.find(name)?,
-            None => {
-                let fullness = |host: usize| loads[host] / hosts[host].slots.max(1);
-                (0..hosts.len()).min_by_key(|&host| (fullness(host), host != home)).unwrap_or(home)
-            }
+    /// Beyond its slots, a host takes spawned ranks up to its `max_slots`.
+    fn place(&self, programs: &[Program], home: usize) -> Result<Placement, String> {
+        let agents = &self.roster.agents;
+        let loads: Vec<_> = agents.hosts.iter().map(|host| host.load).collect();
+        let lost = |host: usize| agents.hosts[host].lost.as_ref();
+        // Of hosts with a free slot the first is taken, and the spawner's own is the fastest to talk to.
+        let others = (0..loads.len()).filter(|&host| host != home && lost(host).is_none());
+        let usable: Vec<_> = [home].into_iter().chain(others).collect();
+        let demand = |program: &Program| {
+            let among = match program.host.as_deref().map(|name| agents.list().find(name)).transpose()? {
+                Some(host) => lost(host).map_or(Ok(vec![host]), |failure| Err(failure.to_string()))?,
+                None => usable.clone(),
+            };
+            Ok(Demand { ranks: Some(program.count), among: Some(among) })
         };
-        loads[host] += 1;
-        if loads[host] > Job::MOST_RANKS {
-            return Err(format!("{} would have more than {} ranks", hosts[host].name, Job::MOST_RANKS));
-        }
-        Ok(host)
+        let demands = programs.iter().map(demand).collect::<Result<Vec<_>, String>>()?;
+        let placement = agents.list().place_beside(
+            &loads,
+            &demands,
+            Policy { oversubscribe: true, ..agents.job.policy },
+        )?;
+        check_size(agents.list(), &loads, placement)
     }
 }

@@ -1,18 +1,20 @@
 //! One loop over everything that can happen to a run: its first job, and those spawned from it.
 
-use super::agents::Agents;
+use super::agents::{Agents, Phase};
 use super::endings::GRACE_AFTER_FAILURE;
 use super::input::Taken;
 use super::output::{Output, Style, Voice};
 use super::roster::Roster;
 use super::verdict::{self, Ending, Reach};
 use super::{Event, Events};
-use crate::Failure;
+use crate::control::{JobStatus, Reply, Request};
 use crate::protocol::{FromRank, Plan, ToLauncher};
+use crate::{Failure, Program};
 use mpi_core::transport::{Credentials, ProcessId};
 use rustix::process::{Signal, getpid, kill_process};
+use std::collections::BTreeSet;
 use std::io;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::sleep;
 
@@ -20,12 +22,15 @@ use tokio::time::sleep;
 const GRACE_WHEN_ASKED: Duration = Duration::from_millis(1500);
 /// How long output may still take once the user has asked for the end and the ranks are killed.
 const LAST_OUTPUT: Duration = Duration::from_secs(2);
+/// Between two lines on a slow start.
+const PROGRESS_PAUSE: Duration = Duration::from_secs(5);
 
 pub(super) struct Supervisor {
     pub roster: Roster,
     /// What the plans of all jobs have in common.
     pub common: Plan,
     events: Events,
+    began: Instant,
     pub input: Option<Taken>,
     /// `None` once all output has come.
     pub output: Option<Output>,
@@ -53,6 +58,7 @@ impl Supervisor {
         Ok(Self {
             roster: Roster::new(agents, credentials.me.job()),
             common: Plan::new(credentials),
+            began: Instant::now(),
             input: None,
             output: Some(Output::start(style, events.clone())?),
             events,
@@ -68,7 +74,7 @@ impl Supervisor {
         })
     }
 
-    pub async fn run(mut self, mut inbox: UnboundedReceiver<Event>) -> Result<(), Failure> {
+    pub async fn run(&mut self, mut inbox: UnboundedReceiver<Event>) -> Result<(), Failure> {
         while let Some(event) = inbox.recv().await {
             match event {
                 Event::Agent(host, message) => self.hear(host, message),
@@ -94,7 +100,9 @@ impl Supervisor {
                 Event::Suspend if self.suspending => _ = kill_process(getpid(), Signal::STOP),
                 Event::Suspend => {}
                 Event::Printed => break,
-                Event::GiveUp => return self.conclude().map_err(Failure::with_output_lost),
+                Event::GiveUp => return self.give_up(),
+                Event::SlowStart => self.show_progress(),
+                Event::Asked(Request::Status, answer) => _ = answer.send(Reply::Status(self.status())),
             }
             self.roster.forget_old_jobs();
         }
@@ -111,8 +119,8 @@ impl Supervisor {
             ToLauncher::Exited(process, exit) => self.on_exit(process, exit),
             ToLauncher::Output(process, stream, bytes) => {
                 let voice = Voice::Rank(self.roster.world(process.job()).number, process.rank(), stream);
-                let agent = self.roster.agents.mouth(host).clone();
-                self.output.as_ref().inspect(|output| output.print(voice, bytes, Some(agent)));
+                let agent = self.roster.agents.mouth(host);
+                self.output.as_ref().inspect(|output| output.print(voice, bytes, agent));
             }
             ToLauncher::InputTaken => self.input.iter().for_each(Taken::notify),
             ToLauncher::Signalled(number) => self.end_as_asked(&verdict::signalled(number), number),
@@ -185,6 +193,46 @@ impl Supervisor {
         for job in self.roster.jobs_where(|_| true).into_iter().chain([self.roster.first]) {
             self.doom(job, Ending::by(failure.clone(), Reach::None));
             self.stop(job, signal, grace);
+        }
+    }
+
+    fn give_up(&mut self) -> Result<(), Failure> {
+        let busy: BTreeSet<_> = self.roster.running().flat_map(|(_, world)| &world.hosts).copied().collect();
+        let why = match self.roster.agents.names(busy.into_iter()) {
+            names if names.is_empty() || self.roster.agents.hosts.len() == 1 => {
+                "output that nobody was reading is lost".into()
+            }
+            names => format!("the end of the output from {names} is lost"),
+        };
+        self.conclude().map_err(|failure| failure.with_output_lost(&why))
+    }
+
+    fn show_progress(&self) {
+        let agents = &self.roster.agents;
+        if let (up, starting @ 1..) = (agents.count(Phase::Up), agents.count(Phase::Starting)) {
+            let names = agents.names((0..agents.hosts.len()).filter(|&host| agents.is_starting(host)));
+            self.print(format!(
+                "mpi-launch: {up} of {} hosts have started; waiting for {names}\n",
+                up + starting
+            ));
+            self.after(PROGRESS_PAUSE, Event::SlowStart);
+        }
+    }
+
+    pub fn print(&self, line: String) {
+        self.output.as_ref().inspect(|output| output.print(Voice::Launcher, line.into(), None));
+    }
+
+    fn status(&self) -> JobStatus {
+        let agents = &self.roster.agents;
+        let command =
+            |program: &Program| [&program.path].into_iter().chain(&program.arguments).cloned().collect();
+        let busy = agents.hosts.iter().filter(|host| host.load > 0);
+        JobStatus {
+            commands: agents.job.programs.iter().map(command).collect(),
+            size: self.roster.worlds[&self.roster.first].members.len(),
+            hosts: busy.map(|host| (host.name.clone(), host.load)).collect(),
+            age: self.began.elapsed(),
         }
     }
 

@@ -14,6 +14,8 @@ pub(super) struct Fate {
     lost: Option<ProcessId>,
     /// Its program ended by itself without finalizing, whatever a wrapper around it then did.
     pub vanished: bool,
+    /// It was alive when its host was lost.
+    pub went_with_host: bool,
     /// Its function has panicked or returned an error.
     pub failing: bool,
 }
@@ -87,7 +89,13 @@ impl Roster {
     /// The real cause of the job's end, if it is a failure.
     pub fn cause(&self, job: u64) -> Option<Cause> {
         match self.worlds.get(&job)?.ending.as_ref()?.cause.as_ref()? {
-            Cause::Rank(process) => Some(Cause::Rank(self.culprit(*process))),
+            Cause::Rank(process) => {
+                let culprit = self.culprit(*process);
+                // A rank may notice that a host is lost before the launcher does.
+                let lost = self.fate(culprit).lost.and_then(|lost| self.find(lost));
+                let host = lost.filter(|it| it.fate.went_with_host).map(|it| &self.agents.hosts[it.host]);
+                Some(host.and_then(|host| host.lost.clone()).map_or(Cause::Rank(culprit), Cause::Other))
+            }
             other => Some(other.clone()),
         }
     }
@@ -132,7 +140,7 @@ impl Roster {
         match fate.exit.filter(|_| fate.failed_by_itself()) {
             Some(Exit::Code(code)) => Failure::new(code, format!("{who} exited with status {code}")),
             Some(Exit::Signal(number)) => {
-                Failure::new(128 + number as u8, format!("{who} was killed by {}", name(number)))
+                Failure::new(128 + number as u8, format!("{who} was killed by {}", signal_name(number)))
             }
             None if self.find(process).is_some_and(|member| !member.joined) => {
                 Failure::new(1, format!("{who} exited without joining the job"))
@@ -148,12 +156,13 @@ impl Roster {
 }
 
 pub(super) fn signalled(number: i32) -> Failure {
-    let mut failure = Failure::new(128 + number as u8, format!("the job was ended by {}", name(number)));
+    let mut failure =
+        Failure::new(128 + number as u8, format!("the job was ended by {}", signal_name(number)));
     failure.interrupted = number == libc::SIGINT;
     failure
 }
 
-fn name(signal: i32) -> String {
+pub(super) fn signal_name(signal: i32) -> String {
     macro_rules! names {
         ($($name:ident)*) => {
             match signal {

@@ -37,7 +37,8 @@ fn a_spawn_that_fails_is_an_error_and_leaves_no_sibling() {
         ("spawn 3 {1:exit 5; join; hang}", ["rank 1 of spawned job 1", "exited with status 5"]),
         ("spawn 1 and=true {join; hang}", ["(\"true\") on ", "without joining"]),
         ("spawn 1 host=elsewhere {join}", ["elsewhere", "not among"]),
-        ("spawn 99999999999 {join}", ["would have more than", "16384"]),
+        ("spawn 20000 {join}", ["20001 ranks on", "16384"]),
+        ("spawn 99999999999 {join}", ["99999999999 ranks", "more than"]),
         ("spawn 0 {join}", ["at least one", "rank"]),
     ];
     for (spawn, mentions) in cases {
