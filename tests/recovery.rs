@@ -187,6 +187,6 @@ async fn a_pool_gives_a_dead_workers_task_to_another(world: Comm) -> Result<()> 
     for _ in 0..4 {
         assert!(tokio::time::timeout(Duration::from_millis(50), pool.run::<u64>(ENDLESS)).await.is_err());
     }
-    assert_eq!(pool.run::<u64>(200).await?, 40_000);
+    assert_eq!(pool.run::<u64>(200u64).await?, 40_000);
     Ok(())
 }

@@ -4,6 +4,7 @@
 //! which `dispatch` asks `selection` for an algorithm and runs it from `algorithms`.
 
 mod algorithms;
+mod birth;
 mod call;
 mod counts;
 mod dispatch;
@@ -23,6 +24,7 @@ pub(crate) use history::History;
 pub use selection::Algorithm;
 pub(crate) use signature::mismatch;
 
+use birth::Birth;
 use call::{Call, run};
 use counts::Counts;
 use parcel::Parcel;

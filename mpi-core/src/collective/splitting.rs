@@ -1,7 +1,7 @@
 //! Collectives that make communicators.
 
 use super::dispatch::{all_gather, barrier};
-use super::{Algorithm, Call, Counts, Kind, run};
+use super::{Algorithm, Birth, Call, Counts, Kind, run};
 use crate::comm::{Channel, Group};
 use crate::{Comm, ErrorKind, Result};
 use futures::TryFutureExt;
@@ -9,7 +9,8 @@ use futures::TryFutureExt;
 /// # New communicators
 ///
 /// These are collectives. A new communicator's messages never meet those of any other, and it is
-/// freed when its last clone is dropped.
+/// freed when its last clone is dropped. If the call fails or is dropped on one of its ranks, it is revoked
+/// on those that got it.
 impl Comm {
     /// The members, in rank order.
     pub fn group(&self) -> Group {
@@ -28,8 +29,9 @@ impl Comm {
         algorithm: Option<Algorithm>,
     ) -> impl Future<Output = Result<Comm>> + Send + use<> {
         run!(call = Call::plain(self, Kind::Duplicate) => {
+            let birth = Birth::derived(call, 0);
             barrier(call).await?;
-            Ok(Comm::on(Channel::new(call.on.engine.clone(), derive_context(call, 0), call.on.group.clone(), algorithm)))
+            Ok(Comm::on(Channel::new(call.on.engine.clone(), birth.complete(), call.on.group.clone(), algorithm)))
         })
     }
 
@@ -83,20 +85,11 @@ impl Wish {
         let mine @ [joins, color, _] = self
             .0
             .ok_or_else(|| call.error(ErrorKind::InvalidArgument, "has a color or a key beyond `i64`"))?;
+        let birth = (joins != 0).then(|| Birth::derived(call, color));
         let mut all = vec![[0; 3]; call.place().1];
         all_gather(call, Some(&[mine]), &mut all, Counts::Each(1)).await?;
         let mut ranks = Vec::from_iter((0..all.len()).filter(|&rank| all[rank][..2] == mine[..2]));
         ranks.sort_by_key(|&rank| all[rank][2]);
-        Ok((joins != 0).then(|| (derive_context(call, color), ranks)))
+        Ok(birth.map(|birth| (birth.complete(), ranks)))
     }
-}
-
-/// The id is a hash of the parent's, the call's number and the color, so no message has to carry it
-/// and none is used twice, but for a chance of 2^-64 for each pair.
-pub(super) fn derive_context(call: &Call, color: i64) -> u64 {
-    let mix = |state: u64, word: u64| {
-        let scrambled = (state ^ state >> 31 ^ word).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        (scrambled ^ scrambled >> 29).wrapping_mul(0x94d0_49bb_1331_11eb)
-    };
-    [1, call.sequence().into(), 2, color as u64, 3].into_iter().fold(call.on.context, mix)
 }

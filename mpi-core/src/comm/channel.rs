@@ -44,7 +44,7 @@ impl Channel {
     /// The same ranks, in another of the communicator's contexts.
     pub fn for_purpose(&self, purpose: Purpose) -> Arc<Self> {
         let heeds = if purpose == Purpose::Recovery { !REVOKED } else { !0 };
-        Arc::new(Self { context: purpose.context(&self.membership), heeds, ..self.plain_copy() })
+        Arc::new(Self { context: purpose.context(self.membership.context), heeds, ..self.plain_copy() })
     }
 
     fn plain_copy(&self) -> Self {

@@ -46,8 +46,8 @@ pub(crate) enum Purpose {
 impl Purpose {
     pub const ALL: [Self; 3] = [Self::Ordinary, Self::Recovery, Self::Bridge];
 
-    pub fn context(self, of: &Membership) -> u64 {
-        of.context.wrapping_add(self as u64)
+    pub fn context(self, ordinary: u64) -> u64 {
+        ordinary.wrapping_add(self as u64)
     }
 }
 

@@ -40,7 +40,9 @@ impl State {
         self.channels.remove(&on.context);
         self.revocations.remove(&on.context);
         for lane in Lane::ALL {
-            Purpose::ALL.into_iter().for_each(|purpose| self.discard_messages_in(lane, purpose.context(on)));
+            Purpose::ALL
+                .into_iter()
+                .for_each(|purpose| self.discard_messages_in(lane, purpose.context(on.context)));
         }
         self.weaken(on, Bond::Released);
     }
@@ -73,6 +75,16 @@ impl State {
         self.revocations.insert(on.context, self.me);
         self.mark(on, REVOKED);
         self.tell_members(on, frame::revoke(on.context), &[]);
+    }
+
+    /// Ends a communicator that this rank will never use, `agree` and `shrink` included, on the others.
+    pub(crate) fn abandon(&mut self, witnesses: &Membership, context: u64) {
+        if !self.closed {
+            let who = self.who(self.me);
+            let error = who.error(ErrorKind::Revoked, format!("{who} failed to make this communicator"));
+            self.tell_members(witnesses, frame::revoke(context), &[]);
+            self.poison(witnesses, Purpose::Recovery.context(context), 0, &error);
+        }
     }
 
     pub(super) fn hear_revoke(&mut self, from: PeerId, context: u64) {

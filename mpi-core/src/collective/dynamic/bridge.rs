@@ -27,7 +27,7 @@ impl Comm {
         run!(call = Call::rooted(self, Kind::CreateIntercomm, local_leader) => {
             let deal = async { Offer::of(call, call.on.engine.credentials().me.job())?.swap(&bridge, remote_leader, tag).await };
             let deal = if call.place().0 == local_leader { Some(deal.await) } else { None };
-            meet(call, local_leader, deal).await
+            meet(call, local_leader, deal, None).await
         })
         .map(Result::flatten)
     }

@@ -6,12 +6,14 @@
 
 use super::roster::Roster;
 use crate::codec::{Encoding, encode};
-use crate::collective::{Call, Kind, dispatch};
-use crate::comm::Endpoint;
-use crate::{ErrorKind, InterComm, Result};
-use futures::future::try_join;
+use crate::collective::{Birth, Call, dispatch};
+use crate::comm::{Endpoint, Purpose};
+use crate::{Error, ErrorKind, InterComm, Result};
+use futures::future::{select, try_join};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use std::future::pending;
+use std::pin::pin;
 
 /// What one group's leader tells the other's.
 #[derive(Serialize, Deserialize)]
@@ -38,67 +40,83 @@ impl Offer {
     }
 }
 
-/// Only `leader` has a `deal`. The inner error is the meeting's, and leaves the call's communicator usable.
+/// Only `leader` has a `deal`. It may come with a line to the other leader, which that one revokes if it
+/// gives up. The inner error is the meeting's, and leaves the call's communicator usable.
 pub(super) async fn meet(
     call: &Call,
     leader: usize,
     deal: Option<Result<Deal>>,
+    line: Option<&Endpoint>,
 ) -> Result<Result<InterComm>> {
     match deal {
-        Some(deal) => lead(call, deal).await,
+        Some(deal) => lead(call, deal, line).await,
         None => follow(call, leader).await,
     }
 }
 
-async fn lead(call: &Call, deal: Result<Deal>) -> Result<Result<InterComm>> {
+async fn lead(call: &Call, deal: Result<Deal>, line: Option<&Endpoint>) -> Result<Result<InterComm>> {
     let engine = &call.on.engine;
     let prepare = async {
         let (offer @ Offer { leader, lot, .. }, our_lot) = deal?;
-        let inter = take_up(call, (offer, our_lot)).await?;
-        // From here on, a failure on this side reaches the other.
-        let greeting = Call::plain_on(&inter.both, Kind::Meet);
+        let (inter, birth) = take_up(call, (offer, our_lot)).await?;
         let roster = Roster::of(engine, &inter.channel.group, engine.credentials().me.job())?;
-        Ok((inter, greeting, (Offer { roster, leader, lot }, our_lot)))
+        Ok((inter, birth, (Offer { roster, leader, lot }, our_lot)))
     };
     let prepared: Result<_> = prepare.await;
     announce(call, &prepared.as_ref().map(|(.., deal)| deal)).await?;
-    let (inter, mut greeting, (Offer { leader, .. }, _)) = match prepared {
+    let (inter, birth, (Offer { leader, .. }, _)) = match prepared {
         Ok(prepared) => prepared,
         Err(error) => return Ok(Err(error)),
     };
     for other in call.others() {
         call.receive(other, &mut []).await?;
     }
-    let greeted = greeting.among(&inter.channel).swap(Some(leader), &[], Some(leader), &mut []).await;
-    let greeted = greeting.finish(greeted);
-    announce(call, &greeted).await.map(|()| greeted.map(|()| inter))
+    let greeted = greet(&inter, leader, line).await.map_err(|error| match error.kind() {
+        ErrorKind::Revoked => {
+            call.error(ErrorKind::Launch, "has failed, because the other group has given up")
+        }
+        _ => error,
+    });
+    announce(call, &greeted).await?;
+    Ok(greeted.map(|()| birth.complete()).map(|_| inter))
+}
+
+async fn greet(inter: &InterComm, leader: usize, line: Option<&Endpoint>) -> Result<()> {
+    let aside = Endpoint { channel: inter.channel.for_purpose(Purpose::Bridge) };
+    let greeting = pin!(aside.send_recv_into::<u8>(leader, &[], leader, &mut [], 0));
+    let given_up = pin!(async {
+        let Some(line) = line else { return pending().await };
+        line.channel.until(|_| line.is_revoked().then_some(())).await?;
+        Err(Error::new(ErrorKind::Revoked, ""))
+    });
+    select(greeting, given_up).await.factor_first().0.map(drop)
 }
 
 async fn follow(call: &Call, leader: usize) -> Result<Result<InterComm>> {
-    let inter = match hear(call, leader).await? {
+    let (inter, birth) = match hear(call, leader).await? {
         Ok(deal) => take_up(call, deal).await?,
         Err(error) => return Ok(Err(error)),
     };
-    // It only takes the number that the leaders' greeting has.
-    Call::plain_on(&inter.both, Kind::Meet).finish(Ok(()))?;
     call.send(leader, &[]).await?;
-    Ok(hear(call, leader).await?.map(|()| inter))
+    Ok(hear(call, leader).await?.map(|()| birth.complete()).map(|_| inter))
 }
 
-async fn take_up(call: &Call, (offer, our_lot): Deal) -> Result<InterComm> {
+async fn take_up(call: &Call, (offer, our_lot): Deal) -> Result<(InterComm, Birth)> {
     let (local, remote) = (call.on.group.clone(), offer.roster.introduce(&call.on).await?);
     if local.intersection(&remote.group).size() > 0 {
         return Err(
             call.error(ErrorKind::InvalidArgument, "is between two groups that have a member in common")
         );
     }
-    Ok(InterComm::new(
+    let inter = InterComm::new(
         call.on.engine.clone(),
         our_lot ^ offer.lot,
         local,
         remote.group.clone(),
         our_lot < offer.lot,
-    ))
+    );
+    let birth = Birth::of(&inter.both.membership);
+    Ok((inter, birth))
 }
 
 async fn announce(call: &Call, news: &(impl Serialize + Sync)) -> Result<()> {

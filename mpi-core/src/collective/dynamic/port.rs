@@ -5,8 +5,8 @@
 
 use super::meeting::{Deal, Offer, meet};
 use super::roster::Introduced;
-use crate::collective::{Call, Kind, run};
-use crate::comm::{Endpoint, Group};
+use crate::collective::{Birth, Call, Kind, run};
+use crate::comm::Group;
 use crate::engine::Engine;
 use crate::transport::{Key, Lock, ProcessId, Secret};
 use crate::{Comm, Error, ErrorKind, InterComm, Result};
@@ -83,8 +83,8 @@ impl Comm {
         port: Option<&'a Port>,
     ) -> impl Future<Output = Result<InterComm>> + Send + use<'a> {
         run!(call = Call::rooted(self, Kind::Accept, root) => {
-            let deal = if call.place().0 == root { Some(answer(call, port).await) } else { None };
-            meet(call, root, deal).await
+            let talked = if call.place().0 == root { Some(answer(call, port).await) } else { None };
+            conclude(call, root, talked).await
         })
         .map(Result::flatten)
     }
@@ -96,14 +96,14 @@ impl Comm {
     pub fn connect(&self, root: usize, port: &str) -> impl Future<Output = Result<InterComm>> + Send + use<> {
         let port = port.to_owned();
         run!(call = Call::rooted(self, Kind::Connect, root) => {
-            let deal = if call.place().0 == root { Some(dial(call, &port).await) } else { None };
-            meet(call, root, deal).await
+            let talked = if call.place().0 == root { Some(dial(call, &port).await) } else { None };
+            conclude(call, root, talked).await
         })
         .map(Result::flatten)
     }
 }
 
-async fn answer(call: &Call, port: Option<&Port>) -> Result<Deal> {
+async fn answer(call: &Call, port: Option<&Port>) -> Result<(Deal, Line)> {
     let port = port.filter(|port| Arc::ptr_eq(&port.engine, &call.on.engine));
     let port = port
         .ok_or_else(|| call.error(ErrorKind::InvalidArgument, "was given no port of its own at the root"))?;
@@ -111,13 +111,17 @@ async fn answer(call: &Call, port: Option<&Port>) -> Result<Deal> {
         let caller = call.on.until(|state| state.next_caller(port.number)).await?;
         match talk(call, caller, Bytes::new(), port.key.clone(), true).await {
             // That caller has given up, and another may come.
-            Err(error) if matches!(error.kind(), ErrorKind::PeerFailed | ErrorKind::PeerFinished) => {}
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    ErrorKind::PeerFailed | ErrorKind::PeerFinished | ErrorKind::Revoked
+                ) => {}
             deal => return deal,
         }
     }
 }
 
-async fn dial(call: &Call, port: &str) -> Result<Deal> {
+async fn dial(call: &Call, port: &str) -> Result<(Deal, Line)> {
     let decoded = port.trim().strip_prefix(PREFIX).and_then(|rest| URL_SAFE_NO_PAD.decode(rest).ok());
     let Some(Address { version, owner, card, number, secret }) =
         decoded.and_then(|it| rmp_serde::from_slice(&it).ok())
@@ -130,7 +134,7 @@ async fn dial(call: &Call, port: &str) -> Result<Deal> {
     let key = credentials.add_key(number, secret, Lock::PortOf(owner));
     let alias = ProcessId::new(number, getrandom::u32().map_err(std::io::Error::from)? as usize);
     talk(call, alias, card, key, false).await.map_err(|cause| match cause.kind() {
-        ErrorKind::PeerFailed | ErrorKind::PeerFinished => Error::new(
+        ErrorKind::PeerFailed | ErrorKind::PeerFinished | ErrorKind::Revoked => Error::new(
             ErrorKind::Launch,
             format!("cannot connect: the port is closed or out of reach ({cause})"),
         ),
@@ -138,11 +142,30 @@ async fn dial(call: &Call, port: &str) -> Result<Deal> {
     })
 }
 
-async fn talk(call: &Call, other: ProcessId, card: Bytes, key: Key, accepts: bool) -> Result<Deal> {
+async fn talk(call: &Call, other: ProcessId, card: Bytes, key: Key, accepts: bool) -> Result<(Deal, Line)> {
     let engine = call.on.engine.clone();
     let (offer, alone) = (Offer::of(call, other.job())?, Group::of([(engine.me(), None)].into_iter()));
     let remote = Introduced::new(&call.on, vec![(other, card, Some(key))]).await?;
     let context = other.job() ^ (other.rank() as u64) << 8;
-    let line: Endpoint = (*InterComm::new(engine, context, alone, remote.group.clone(), accepts)).clone();
-    offer.swap(&line, 0, 0).await
+    let line = InterComm::new(engine, context, alone, remote.group.clone(), accepts);
+    let line = Line { birth: Birth::of(&line.both.membership), line };
+    Ok((offer.swap(&line.line, 0, 0).await?, line))
+}
+
+/// The roots' own link. It is revoked if it is dropped before the groups have met.
+struct Line {
+    line: InterComm,
+    birth: Birth,
+}
+
+async fn conclude(
+    call: &Call,
+    root: usize,
+    talked: Option<Result<(Deal, Line)>>,
+) -> Result<Result<InterComm>> {
+    let mut line = None;
+    let deal = talked.map(|talked| talked.map(|(deal, new)| (deal, line.replace(new)).0));
+    let met = meet(call, root, deal, line.as_ref().map(|line| &*line.line)).await?;
+    line.take_if(|_| met.is_ok()).map(|line| line.birth.complete());
+    Ok(met)
 }

@@ -1,8 +1,7 @@
 //! Going on after a rank has died, in the manner of ULFM.
 
 use super::agreement::agree;
-use crate::collective::splitting::derive_context;
-use crate::collective::{Call, Kind, run};
+use crate::collective::{Birth, Call, Kind, run};
 use crate::comm::{Channel, Endpoint};
 use crate::{Comm, ErrorKind, InterComm, Result};
 use serde::Serialize;
@@ -102,9 +101,10 @@ impl Comm {
     /// rank that dies during the call may still be in it, so recovery is a loop.
     pub fn shrink(&self) -> impl Future<Output = Result<Comm>> + Send + use<> {
         run!(call = Call::for_recovery::<()>(&self.channel, Kind::Shrink) => {
+            let birth = Birth::derived(call, 0);
             let lives = survivors(call).await?;
             let group = call.on.group.pick((0..call.place().1).filter(lives));
-            Ok(Comm::on(Channel::new(call.on.engine.clone(), derive_context(call, 0), group, call.on.forced)))
+            Ok(Comm::on(Channel::new(call.on.engine.clone(), birth.complete(), group, call.on.forced)))
         })
     }
 }
@@ -130,9 +130,10 @@ impl InterComm {
     pub fn shrink(&self) -> impl Future<Output = Result<InterComm>> + Send + use<> {
         let (is_first, sides) = (self.is_first(), self.sides());
         let shrunk = run!(call = Call::for_recovery::<()>(&self.both, Kind::Shrink) => {
+            let birth = Birth::derived(call, 0);
             let lives = survivors(call).await?;
             let [local, remote] = sides.map(|side| call.on.group.pick(side.filter(&lives)));
-            let make = || InterComm::new(call.on.engine.clone(), derive_context(call, 0), local, remote.clone(), is_first);
+            let make = || InterComm::new(call.on.engine.clone(), birth.complete(), local, remote.clone(), is_first);
             Ok((remote.size() > 0).then(make).ok_or_else(|| none_left(call)))
         });
         async { shrunk.await? }

@@ -1,7 +1,7 @@
 //! New communicators from an intercommunicator.
 
-use crate::collective::splitting::{derive_context, wish};
-use crate::collective::{Call, Counts, Kind, dispatch, run};
+use crate::collective::splitting::wish;
+use crate::collective::{Birth, Call, Counts, Kind, dispatch, run};
 use crate::comm::Channel;
 use crate::{Comm, InterComm, Result};
 
@@ -15,14 +15,14 @@ impl InterComm {
     pub fn merge(&self, high: bool) -> impl Future<Output = Result<Comm>> + Send + use<> {
         let sides = self.sides();
         run!(call = Call::plain_on(&self.both, Kind::Merge) => {
-            let mut highs = vec![0; call.place().1];
+            let (birth, mut highs) = (Birth::derived(call, 0), vec![0; call.place().1]);
             dispatch::all_gather(call, Some(&[u8::from(high)]), &mut highs, Counts::Each(1)).await?;
             let is_united = sides.into_iter().all(|side| highs[side].windows(2).all(|two| two[0] == two[1]));
             call.require(is_united, || "has ranks of one group that differ in `high`".into())?;
             let mut ranks = Vec::from_iter(0..highs.len());
             ranks.sort_by_key(|&rank| highs[rank]);
             let group = call.on.group.pick(ranks.into_iter());
-            Ok(Comm::on(Channel::new(call.on.engine.clone(), derive_context(call, 0), group, None)))
+            Ok(Comm::on(Channel::new(call.on.engine.clone(), birth.complete(), group, None)))
         })
     }
 
@@ -30,8 +30,9 @@ impl InterComm {
     pub fn duplicate(&self) -> impl Future<Output = Result<InterComm>> + Send + use<> {
         let (local, remote, is_first) = (self.group(), self.remote_group(), self.is_first());
         run!(call = Call::plain_on(&self.both, Kind::Duplicate) => {
+            let birth = Birth::derived(call, 0);
             dispatch::barrier(call).await?;
-            Ok(InterComm::new(call.on.engine.clone(), derive_context(call, 0), local, remote, is_first))
+            Ok(InterComm::new(call.on.engine.clone(), birth.complete(), local, remote, is_first))
         })
     }
 

@@ -112,7 +112,7 @@ fn simulate(seed: u64) -> bool {
         if (0..size).all(|rank| running[rank].is_none() || dies_at[rank] <= step) {
             break;
         }
-        assert!(began.elapsed() < Duration::from_secs(60), "seed {seed} hangs");
+        assert!(began.elapsed() < Duration::from_secs(20), "seed {seed} hangs");
         let rank = random.random_range(0..size);
         if dies_at[rank] <= step {
             continue;

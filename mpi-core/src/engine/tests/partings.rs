@@ -91,6 +91,7 @@ fn replay(Setting { others, joined }: Setting, events: &[Event]) -> (Vec<usize>,
             for future in &mut running {
                 future.take_if(|it| it.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_ready());
             }
+            wires.iter().flatten().for_each(Wire::lose_claims);
         }
     }
 

@@ -19,12 +19,6 @@ struct InFlight {
     read: Option<usize>,
 }
 
-impl InFlight {
-    fn is_next(&self) -> bool {
-        self.arrived.is_none() && Kind::of(&self.header) != Some(Kind::Claim)
-    }
-}
-
 #[derive(Default)]
 struct Queue {
     frames: VecDeque<InFlight>,
@@ -87,19 +81,24 @@ impl Wire {
         envelopes
     }
 
-    /// Whether a frame has yet to arrive, or the end. Claims do not count, since they come by the clock.
+    /// Whether a frame has yet to arrive, or the end.
     pub fn has_next(&self) -> bool {
         let queue = self.0.lock().unwrap();
-        !queue.closed && (queue.abandoned || queue.frames.iter().any(InFlight::is_next))
+        !queue.closed && (queue.abandoned || queue.frames.iter().any(|frame| frame.arrived.is_none()))
     }
 
     pub fn deliver_next(&self) {
         let mut queue = self.0.lock().unwrap();
-        let next = queue.frames.iter().position(InFlight::is_next);
-        queue.closed = next.is_none();
-        let count = next.map_or(0, |at| at + 1);
-        queue.frames.iter_mut().take(count).for_each(|frame| frame.arrived = Some(frame.payload.len()));
+        match queue.frames.iter_mut().find(|frame| frame.arrived.is_none()) {
+            Some(frame) => frame.arrived = Some(frame.payload.len()),
+            None => queue.closed = true,
+        }
         queue.wake();
+    }
+
+    /// They come by the clock, so a run with them cannot be repeated.
+    pub fn lose_claims(&self) {
+        self.0.lock().unwrap().frames.retain(|frame| Kind::of(&frame.header) != Some(Kind::Claim));
     }
 
     pub fn is_closed(&self) -> bool {
