@@ -13,10 +13,7 @@ use crate::datatype::Datatype;
 use crate::transport::Header;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
-
-/// How long a collective waits for a rank before each claim.
-const CLAIM_EVERY: Duration = Duration::from_millis(if cfg!(test) { 2 } else { 250 });
+use std::time::Instant;
 
 impl State {
     /// Fails if the communicator's oldest unreceived message belongs to a call unlike this rank's.
@@ -84,7 +81,7 @@ impl State {
             self.prepare_link(to, label, 0);
             self.send_control(to, label.header(Kind::Claim, on.context, 0), &[]);
         }
-        self.set_alarm(*due.get_or_insert(now + CLAIM_EVERY));
+        self.set_alarm(*due.get_or_insert(now + self.limits.claim_every));
     }
 
     pub(super) fn check_claim(&mut self, from: PeerId, header: &Header) {

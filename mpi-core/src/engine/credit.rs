@@ -8,6 +8,7 @@ use super::frame::{self, Kind, Lane};
 use super::message::{Arrival, ArrivalId, Message};
 use super::{PeerId, State};
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 /// A queued [`Message`] and its links.
 const INLINE_COST: usize = size_of::<Message>() + 8;
@@ -33,6 +34,8 @@ pub(super) struct Limits {
     /// That of a process of another job. It is the same in jobs of every size.
     pub foreign_window: usize,
     pub reserve: usize,
+    /// How long a collective waits for a rank before each claim.
+    pub claim_every: Duration,
 }
 
 impl Limits {
@@ -42,7 +45,12 @@ impl Limits {
         const ALL_WINDOWS: usize = 16 << 20;
         let peers = size.saturating_sub(1).max(1);
         let window = (ALL_WINDOWS / peers).clamp(128 << 10, 4 << 20);
-        Self { window, foreign_window: 1 << 20, reserve: TOTAL - ALL_WINDOWS.min(window * peers) }
+        Self {
+            window,
+            foreign_window: 1 << 20,
+            claim_every: Duration::from_millis(250),
+            reserve: TOTAL - ALL_WINDOWS.min(window * peers),
+        }
     }
 }
 

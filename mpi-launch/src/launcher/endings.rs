@@ -65,6 +65,9 @@ impl Supervisor {
         }
         if !is_clean {
             self.spread(process);
+        } else if self.roster.worlds[&self.roster.first].members.iter().all(|it| it.finished == Some(false)) {
+            // Spawned ranks have taken the place of all that there were.
+            self.first_death = None;
         }
         self.check_for_deserter(job);
         self.inquests.retain(|&job| !self.roster.worlds.get(&job).is_none_or(|world| world.stopping));

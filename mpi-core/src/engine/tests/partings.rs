@@ -10,6 +10,7 @@ use futures::future::{LocalBoxFuture, poll_fn};
 use std::cell::Cell;
 use std::collections::HashSet;
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 /// Disconnect `d` is between job 0 and job `others[d]`.
 #[derive(Clone, Copy, Debug)]
@@ -55,6 +56,9 @@ async fn part(inter: InterComm, side: &Side, other: &Side) {
 fn replay(Setting { others, joined }: Setting, events: &[Event]) -> (Vec<usize>, Vec<Event>) {
     let (sides, wires) = (<[[Side; 2]; 2]>::default(), <[[Wire; 2]; 3]>::default());
     let jobs = [(); 3].map(|()| worlds(1).remove(0));
+    // Claims come by the clock, so a run with them could not be repeated.
+    jobs.iter()
+        .for_each(|job| engine(job).with(|state| state.limits.claim_every = Duration::from_secs(3600)));
     let (mut parents, mut running) = (Vec::new(), Vec::<Option<LocalBoxFuture<()>>>::new());
     for (at, (&other, [parent, child])) in others.iter().zip(&sides).enumerate() {
         let (context, [down, up]) = (100 * (at as u64 + 1), &wires[other]);
@@ -91,7 +95,6 @@ fn replay(Setting { others, joined }: Setting, events: &[Event]) -> (Vec<usize>,
             for future in &mut running {
                 future.take_if(|it| it.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_ready());
             }
-            wires.iter().flatten().for_each(Wire::lose_claims);
         }
     }
 

@@ -42,7 +42,12 @@ pub fn worlds(size: usize) -> Vec<Comm> {
             Arc::new(Seated(seat)),
             vec![Bytes::new(); size].into(),
             None,
-            Limits { window: 16 << 10, foreign_window: 16 << 10, reserve: 24 << 10 },
+            Limits {
+                window: 16 << 10,
+                foreign_window: 16 << 10,
+                claim_every: std::time::Duration::from_millis(2),
+                reserve: 24 << 10,
+            },
         )))
     };
     (0..size).map(world).collect()

@@ -96,11 +96,6 @@ impl Wire {
         queue.wake();
     }
 
-    /// They come by the clock, so a run with them cannot be repeated.
-    pub fn lose_claims(&self) {
-        self.0.lock().unwrap().frames.retain(|frame| Kind::of(&frame.header) != Some(Kind::Claim));
-    }
-
     pub fn is_closed(&self) -> bool {
         self.0.lock().unwrap().closed
     }
