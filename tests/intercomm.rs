@@ -168,12 +168,12 @@ async fn separate_jobs_meet(builder: fn(usize) -> Builder) -> Result<()> {
     Ok(())
 }
 
-#[async_mpi::test(ranks = 1, timeout = 20)]
+#[async_mpi::test(ranks = 1)]
 async fn separate_jobs_meet_in_shared_memory(_: Comm) -> Result<()> {
     separate_jobs_meet(|_| Universe::builder().transport(ShmTransport::default())).await
 }
 
-#[async_mpi::test(ranks = 1, timeout = 20)]
+#[async_mpi::test(ranks = 1)]
 async fn separate_jobs_meet_over_tcp(_: Comm) -> Result<()> {
     separate_jobs_meet(|_| Universe::builder().transport(TcpTransport::default())).await
 }

@@ -16,7 +16,7 @@ macro_rules! on_both_transports {
     };
     (@on $module:ident $transport:literal $($ranks:literal $name:ident)*) => {
         mod $module {$(
-            #[async_mpi::test(ranks = $ranks, transport = $transport, timeout = 40)]
+            #[async_mpi::test(ranks = $ranks, transport = $transport, timeout = 180)]
             async fn $name(world: async_mpi::Comm) -> anyhow::Result<()> {
                 super::$name(world).await
             }

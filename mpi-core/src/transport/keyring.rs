@@ -48,11 +48,11 @@ impl Credentials {
         self.keyring.keys().get(&job)?.upgrade()
     }
 
-    /// A key that is there already stays.
     pub(crate) fn add_key(&self, job: u64, secret: Secret, lock: Lock) -> Key {
         let mut keys = self.keyring.keys();
         keys.retain(|_, key| key.strong_count() > 0);
-        let key = keys.get(&job).and_then(Weak::upgrade).unwrap_or_else(|| Arc::new(Entry { secret, lock }));
+        let known = keys.get(&job).and_then(Weak::upgrade).filter(|key| key.secret.0 == secret.0);
+        let key = known.unwrap_or_else(|| Arc::new(Entry { secret, lock }));
         keys.insert(job, Arc::downgrade(&key));
         key
     }
