@@ -54,30 +54,24 @@ const CASES: &[Case] = &cases! { comm;
     "`split`" => comm.split(comm.rank() / 32, 0),
 };
 
-/// Polls the calls until two passes in a row move nothing. Those that finish are removed.
-fn settle(calls: &mut Vec<Call>, meter: &Meter) -> Result<()> {
-    let (mut quiet_passes, mut outcome) = (0, Ok(()));
-    while quiet_passes < 2 && outcome.is_ok() {
-        let before = (meter.moves.load(SeqCst), calls.len());
-        calls.retain_mut(|call| {
-            let poll = call.poll_unpin(&mut Context::from_waker(Waker::noop()));
-            poll.map_err(|error| outcome = Err(error)).is_pending()
-        });
-        quiet_passes = if before == (meter.moves.load(SeqCst), calls.len()) { quiet_passes + 1 } else { 0 };
-    }
-    Ok(outcome?)
-}
-
-/// A round lets each message make one hop.
+/// A round lets each message make one hop. It ends when all have been read, which for a link that slept
+/// may take the background thread, and two more passes over the calls have moved nothing.
 fn count_rounds(mut calls: Vec<Call>, meter: &Meter) -> Result<usize> {
-    for round in 0.. {
-        meter.next_round();
-        settle(&mut calls, meter)?;
-        if calls.is_empty() {
-            return Ok(round);
+    let (mut rounds, mut outcome) = (0, Ok(()));
+    while !calls.is_empty() && outcome.is_ok() {
+        let (all_are_read, mut quiet_passes) = (meter.next_round(), 0);
+        while quiet_passes < 2 && !calls.is_empty() && outcome.is_ok() {
+            let (were_read, moves) = (all_are_read(), meter.moves.load(SeqCst));
+            calls.retain_mut(|call| {
+                let poll = call.poll_unpin(&mut Context::from_waker(Waker::noop()));
+                poll.map_err(|error| outcome = Err(error)).is_pending()
+            });
+            quiet_passes = if were_read && moves == meter.moves.load(SeqCst) { quiet_passes + 1 } else { 0 };
         }
+        rounds += 1;
     }
-    unreachable!("the calls end first")
+    // In the first, nothing had been sent yet.
+    Ok(outcome.map(|()| rounds - 1)?)
 }
 
 fn spelled(bytes: u64) -> String {
@@ -118,7 +112,7 @@ fn main() -> Result<()> {
     );
     for (name, call) in CASES.iter().filter(|(name, _)| wanted.iter().all(|part| name.contains(part))) {
         let calls = || Vec::from_iter(universes.iter().map(|universe| call(universe.world())));
-        // The first time makes the links.
+        // The first time makes the links, which takes a while that is no round.
         count_rounds(calls(), &meter).context(*name)?;
         meter.take_traffic();
         let rounds = count_rounds(calls(), &meter).context(*name)?;

@@ -29,18 +29,23 @@ pub struct Meter {
     round: AtomicU64,
     /// Frames sent and read, of any kind.
     pub moves: AtomicU64,
+    messages_sent: AtomicU64,
+    messages_read: AtomicU64,
     at_gates: Mutex<Vec<Waker>>,
     /// By sender and receiver.
     traffic: Mutex<HashMap<(usize, usize), Traffic>>,
 }
 
 impl Meter {
-    /// Delivers what was sent so far, and holds back what is sent from now on.
+    /// Delivers the messages sent so far, and holds back those from now on. Returns a test for whether
+    /// the delivered ones have all been read.
     #[allow(unused, reason = "the tests count no rounds")]
-    pub fn next_round(&self) {
+    pub fn next_round(&self) -> impl Fn() -> bool {
+        let delivered = self.messages_sent.load(SeqCst);
         self.round.fetch_add(1, SeqCst);
         let sleepers = std::mem::take(&mut *self.at_gates.lock().unwrap());
         sleepers.into_iter().for_each(Waker::wake);
+        move || self.messages_read.load(SeqCst) >= delivered
     }
 
     /// What was sent since the last call, by sender and receiver.
@@ -118,6 +123,7 @@ impl Link for MeteredLink {
         let sent = self.inner.send(header, payload, haste);
         if sent != Sent::Full {
             self.meter.moves.fetch_add(1, SeqCst);
+            self.meter.messages_sent.fetch_add(is_message.into(), SeqCst);
             if is_message || kind == DATA {
                 let mut all = self.meter.traffic.lock().unwrap();
                 let traffic = all.entry(self.ends).or_default();
@@ -141,6 +147,9 @@ impl Link for MeteredLink {
     }
 
     fn release(&mut self) {
+        if let Ok(Some(Frame { header, .. })) = self.inner.peek() {
+            self.meter.messages_read.fetch_add(matches!(header.0[0] as u8, WHOLE | BEGIN).into(), SeqCst);
+        }
         self.meter.moves.fetch_add(1, SeqCst);
         self.inner.release();
     }

@@ -10,6 +10,7 @@ use crate::buffer::{bytes_of, bytes_of_mut, zeroed_vec};
 use crate::codec::{Encoding, encode};
 use crate::{ErrorKind, Result};
 use bytemuck::Pod;
+use futures::future::Either;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 /// Bounds the copies that a rank holds of other ranks' data, and lets the levels of a tree overlap.
@@ -78,19 +79,20 @@ async fn broadcast_whole(call: &Call, root: usize, bytes: Encoding) -> Result<En
 }
 
 /// Sends `pieces` to the ranks beside them, and fills `places` from theirs.
-#[inline]
-pub async fn exchange<'a, 'b, T>(
+#[inline(always)]
+pub fn exchange<'a, 'b, T>(
     call: &Call,
     flow: Flow,
     counts: Counts<'_>,
     pieces: impl Iterator<Item = (usize, &'a [u8])> + Send,
     places: impl Iterator<Item = (usize, &'b mut [u8])> + Send,
-) -> Result<()> {
-    let each = if let Counts::Each(count) = counts { count * size_of::<T>() } else { 0 };
+) -> impl Future<Output = Result<()>> + Send {
+    let each = if let Counts::Each(count) = counts { count.saturating_mul(size_of::<T>()) } else { 0 };
     if call.relays(flow, each) {
-        return Box::pin(relay::exchange(call, flow, pieces, places)).await;
+        Either::Left(Box::pin(relay::exchange(call, flow, pieces, places)))
+    } else {
+        Either::Right(direct::exchange(call, pieces, places))
     }
-    direct::exchange(call, pieces, places).await
 }
 
 /// Fails on a rank whose `counts` are not rank 0's. It is for algorithms whose messages would not show that.

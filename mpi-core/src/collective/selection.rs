@@ -41,7 +41,8 @@ const SMALLEST_BLOCK: usize = 8 * KIB;
 pub(super) const SMALLEST_HALVED: usize = 64 * KIB;
 /// With fewer ranks a tree sends the data little more than twice.
 const FEWEST_FOR_HALVING: usize = 16;
-/// The most that one leader should be sent of a reduction, with a copy for each run of ranks on a host.
+/// The most that one leader should be sent of a reduction, in copies from its own ranks and from each
+/// run of ranks elsewhere.
 const MOST_FOR_LEADER: usize = 256 * KIB;
 
 impl Call {
@@ -59,7 +60,8 @@ impl Call {
         let is_wide = size > MOST_FOR_STAR;
         if let Some(hosts) = &layout.hosts {
             if is_wide && matches!(job, Job::Reduce) {
-                let is_large = bytes >= SMALLEST_HALVED || bytes * hosts.borders >= MOST_FOR_LEADER;
+                let copies = size / hosts.ranks.len() + hosts.borders;
+                let is_large = bytes >= SMALLEST_HALVED || bytes * copies >= MOST_FOR_LEADER;
                 return if is_large { Halving } else { ByHost };
             }
             // By shares each rank sends the data twice. By host each leader sends it once in each round

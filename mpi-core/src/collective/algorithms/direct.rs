@@ -44,7 +44,8 @@ pub async fn exchange<'a, 'b>(
     mut pieces: impl Iterator<Item = (usize, &'a [u8])> + Send,
     mut places: impl Iterator<Item = (usize, &'b mut [u8])> + Send,
 ) -> Result<()> {
-    if !call.has_one_other() {
+    let is_single = |(_, most): (usize, Option<usize>)| most.is_some_and(|most| most <= 1);
+    if !(call.has_one_other() || is_single(pieces.size_hint()) && is_single(places.size_hint())) {
         let parcels = pieces.map(|(to, bytes)| (to, bytes.into())).collect();
         return Box::pin(exchange_many(call, parcels, places.collect())).await;
     }

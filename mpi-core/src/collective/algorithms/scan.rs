@@ -18,13 +18,17 @@ pub async fn scan(call: &Call, operand: &mut impl Operand, inclusive: bool) -> R
     let mut half = 1;
     while half < size {
         let partner = rank ^ half;
-        if partner < size {
-            let (theirs, _) = call.swap_any(Some(partner), operand.bytes()?, Some(partner)).await?;
-            // A total that takes in the last rank is on nobody's left.
-            if rank | (2 * half - 1) < size - 1 {
+        // A total that takes in the last rank is on nobody's left.
+        let is_needed = rank | (2 * half - 1) < size - 1;
+        if is_needed || partner < rank {
+            let (theirs, _) =
+                call.swap_any(is_needed.then_some(partner), operand.bytes()?, Some(partner)).await?;
+            if is_needed {
                 operand.absorb(call, &theirs, if partner < rank { Side::Left } else { Side::Right })?;
             }
             parts.extend((partner < rank).then_some(theirs));
+        } else if partner < size {
+            call.send(partner, operand.bytes()?).await?;
         }
         half *= 2;
     }
