@@ -6,8 +6,8 @@ mod meter;
 
 use anyhow::{Context as _, Result, bail};
 use async_mpi::transport::MemoryTransport;
-use async_mpi::{Comm, Universe, op};
-use futures::future::LocalBoxFuture;
+use async_mpi::{Comm, Universe, block_on, op};
+use futures::future::{LocalBoxFuture, try_join_all};
 use futures::{FutureExt, TryFutureExt};
 use meter::{Meter, Metered, Traffic};
 use std::sync::Arc;
@@ -113,8 +113,10 @@ fn main() -> Result<()> {
     for (name, call) in CASES.iter().filter(|(name, _)| wanted.iter().all(|part| name.contains(part))) {
         let calls = || Vec::from_iter(universes.iter().map(|universe| call(universe.world())));
         // The first time makes the links, which takes a while that is no round.
-        count_rounds(calls(), &meter).context(*name)?;
+        meter.holds_back.store(false, SeqCst);
+        block_on(try_join_all(calls())).context(*name)?;
         meter.take_traffic();
+        meter.holds_back.store(true, SeqCst);
         let rounds = count_rounds(calls(), &meter).context(*name)?;
         let traffic = Vec::from_iter(meter.take_traffic());
         println!(

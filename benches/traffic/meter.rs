@@ -6,7 +6,7 @@ use async_mpi::transport::{
 use futures::TryFutureExt;
 use std::collections::HashMap;
 use std::io;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::task::Waker;
 
@@ -14,6 +14,7 @@ use std::task::Waker;
 const WHOLE: u8 = 1;
 const BEGIN: u8 = 2;
 const DATA: u8 = 3;
+const CREDIT: u8 = 7;
 /// A frame of the meter's own, which holds back what follows it until the round in its second word.
 const GATE: u8 = 0;
 
@@ -25,9 +26,10 @@ pub struct Traffic {
 
 #[derive(Default)]
 pub struct Meter {
-    /// While it is 0, nothing is held back.
+    /// Whether messages wait for the next round.
+    pub holds_back: AtomicBool,
     round: AtomicU64,
-    /// Frames sent and read, of any kind.
+    /// Frames sent and read that bring a message further.
     pub moves: AtomicU64,
     messages_sent: AtomicU64,
     messages_read: AtomicU64,
@@ -37,8 +39,7 @@ pub struct Meter {
 }
 
 impl Meter {
-    /// Delivers the messages sent so far, and holds back those from now on. Returns a test for whether
-    /// the delivered ones have all been read.
+    /// Delivers the messages sent so far. Returns a test for whether they have all been read.
     #[allow(unused, reason = "the tests count no rounds")]
     pub fn next_round(&self) -> impl Fn() -> bool {
         let delivered = self.messages_sent.load(SeqCst);
@@ -46,6 +47,12 @@ impl Meter {
         let sleepers = std::mem::take(&mut *self.at_gates.lock().unwrap());
         sleepers.into_iter().for_each(Waker::wake);
         move || self.messages_read.load(SeqCst) >= delivered
+    }
+
+    fn note(&self, header: &Header, messages: &AtomicU64) {
+        let kind = header.0[0] as u8;
+        self.moves.fetch_add(matches!(kind, WHOLE..=CREDIT).into(), SeqCst);
+        messages.fetch_add(matches!(kind, WHOLE | BEGIN).into(), SeqCst);
     }
 
     /// What was sent since the last call, by sender and receiver.
@@ -114,7 +121,7 @@ impl Link for MeteredLink {
     fn send(&mut self, header: &Header, payload: &[u8], haste: Haste) -> Sent {
         let (kind, round) = (header.0[0] as u8, self.meter.round.load(SeqCst));
         let is_message = matches!(kind, WHOLE | BEGIN);
-        if is_message && round > 0 && self.last_gate <= round {
+        if is_message && self.meter.holds_back.load(SeqCst) && self.last_gate <= round {
             if self.inner.send(&Header([GATE.into(), round + 1, 0, 0]), &[], haste) == Sent::Full {
                 return Sent::Full;
             }
@@ -122,8 +129,7 @@ impl Link for MeteredLink {
         }
         let sent = self.inner.send(header, payload, haste);
         if sent != Sent::Full {
-            self.meter.moves.fetch_add(1, SeqCst);
-            self.meter.messages_sent.fetch_add(is_message.into(), SeqCst);
+            self.meter.note(header, &self.meter.messages_sent);
             if is_message || kind == DATA {
                 let mut all = self.meter.traffic.lock().unwrap();
                 let traffic = all.entry(self.ends).or_default();
@@ -148,9 +154,8 @@ impl Link for MeteredLink {
 
     fn release(&mut self) {
         if let Ok(Some(Frame { header, .. })) = self.inner.peek() {
-            self.meter.messages_read.fetch_add(matches!(header.0[0] as u8, WHOLE | BEGIN).into(), SeqCst);
+            self.meter.note(header, &self.meter.messages_read);
         }
-        self.meter.moves.fetch_add(1, SeqCst);
         self.inner.release();
     }
 
