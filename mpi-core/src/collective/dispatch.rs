@@ -103,8 +103,8 @@ async fn compare_counts(call: &Call, counts: &[usize]) -> Result<()> {
     if first == mine {
         return Ok(());
     }
-    Err(call
-        .error(ErrorKind::CollectiveMismatch, &format!("has other counts than rank {}'s", call.on.peer(0)?)))
+    let first = call.on.peer(0).map(|peer| call.on.engine.with(|state| state.who(peer)))?;
+    Err(call.error(ErrorKind::CollectiveMismatch, &format!("has other counts than {first}")))
 }
 
 /// With no `items`, this rank's are in their place already, and all ranks are known to have the same `counts`.

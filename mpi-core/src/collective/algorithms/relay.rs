@@ -6,7 +6,7 @@
 
 use super::{Call, direct};
 use crate::codec::Encoding;
-use crate::{Error, ErrorKind, Result};
+use crate::{ErrorKind, Result};
 
 /// Who has pieces for whom.
 #[derive(Clone, Copy)]
@@ -119,11 +119,14 @@ pub async fn exchange<'a, 'b>(
             None => awaited.push((from, into)),
             Some(piece) if piece.len() == into.len() => into.copy_from_slice(piece),
             Some(piece) => {
-                let (from, me) = (call.on.peer(from)? as usize, call.on.peer(call.place().0)?);
-                let (sent, room) = (piece.len(), into.len());
-                let text =
-                    format!("rank {from} sent {sent} bytes in a collective, but rank {me} expected {room}");
-                return Err(Error::about(from, ErrorKind::CollectiveMismatch, text));
+                let (from, me) = (call.on.peer(from)?, call.on.engine.me());
+                let (from, me) = call.on.engine.with(|state| (state.who(from), state.who(me)));
+                let text = format!(
+                    "{from} sent {} bytes in a collective, but {me} expected {}",
+                    piece.len(),
+                    into.len()
+                );
+                return Err(from.error(ErrorKind::CollectiveMismatch, text));
             }
         }
     }
