@@ -28,6 +28,10 @@
 #[doc = include_str!("../README.md")]
 struct Readme;
 
+#[cfg(doctest)]
+#[doc = include_str!("../docs/dynamic.md")]
+struct Dynamic;
+
 mod background;
 pub mod conformance;
 #[doc(hidden)]

@@ -46,7 +46,7 @@ async fn tell_all(call: &Call) -> Result<()> {
     Ok(())
 }
 
-async fn hear_all(call: &Call) -> Result<()> {
+pub async fn hear_all(call: &Call) -> Result<()> {
     for other in call.others() {
         call.receive(other, &mut []).await?;
     }

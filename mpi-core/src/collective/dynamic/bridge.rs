@@ -1,6 +1,6 @@
 //! An intercommunicator between two groups whose leaders share a communicator.
 
-use super::meeting::{Offer, meet};
+use super::meeting::{Manner, Offer, meet};
 use crate::collective::{Call, Kind, run};
 use crate::comm::{Endpoint, Purpose};
 use crate::{Comm, InterComm, Result};
@@ -27,7 +27,7 @@ impl Comm {
         run!(call = Call::rooted(self, Kind::CreateIntercomm, local_leader) => {
             let deal = async { Offer::of(call, call.on.engine.credentials().me.job())?.swap(&bridge, remote_leader, tag).await };
             let deal = if call.place().0 == local_leader { Some(deal.await) } else { None };
-            meet(call, local_leader, deal, None).await
+            meet(call, local_leader, deal, Manner::Plain).await
         })
         .map(Result::flatten)
     }

@@ -6,13 +6,13 @@
 
 use super::roster::Roster;
 use crate::codec::{Encoding, encode};
+use crate::collective::algorithms::barrier::hear_all;
 use crate::collective::{Birth, Call, dispatch};
 use crate::comm::{Endpoint, Purpose};
 use crate::{Error, ErrorKind, InterComm, Result};
 use futures::future::{select, try_join};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use std::future::pending;
 use std::pin::pin;
 
 /// What one group's leader tells the other's.
@@ -40,21 +40,31 @@ impl Offer {
     }
 }
 
-/// Only `leader` has a `deal`. It may come with a line to the other leader, which that one revokes if it
-/// gives up. The inner error is the meeting's, and leaves the call's communicator usable.
+/// What is particular to a way of meeting.
+#[derive(Clone, Copy)]
+pub(super) enum Manner<'a> {
+    Plain,
+    /// The other leader revokes this line if it gives up.
+    Watching(&'a Endpoint),
+    /// The group is let go before the other leader is told. So once a spawn has succeeded, no death can
+    /// make a child fail to start.
+    Child,
+}
+
+/// Only `leader` has a `deal`. The inner error is the meeting's, and leaves the call's communicator usable.
 pub(super) async fn meet(
     call: &Call,
     leader: usize,
     deal: Option<Result<Deal>>,
-    line: Option<&Endpoint>,
+    manner: Manner<'_>,
 ) -> Result<Result<InterComm>> {
     match deal {
-        Some(deal) => lead(call, deal, line).await,
-        None => follow(call, leader).await,
+        Some(deal) => lead(call, deal, manner).await,
+        None => follow(call, leader, manner).await,
     }
 }
 
-async fn lead(call: &Call, deal: Result<Deal>, line: Option<&Endpoint>) -> Result<Result<InterComm>> {
+async fn lead(call: &Call, deal: Result<Deal>, manner: Manner<'_>) -> Result<Result<InterComm>> {
     let engine = &call.on.engine;
     let prepare = async {
         let (offer @ Offer { leader, lot, .. }, our_lot) = deal?;
@@ -68,37 +78,44 @@ async fn lead(call: &Call, deal: Result<Deal>, line: Option<&Endpoint>) -> Resul
         Ok(prepared) => prepared,
         Err(error) => return Ok(Err(error)),
     };
-    for other in call.others() {
-        call.receive(other, &mut []).await?;
-    }
-    let greeted = greet(&inter, leader, line).await.map_err(|error| match error.kind() {
+    hear_all(call).await?;
+    let aside = Endpoint { channel: inter.channel.for_purpose(Purpose::Bridge) };
+    let greeted = greet(&aside, leader, manner).await.map_err(|error| match error.kind() {
         ErrorKind::Revoked => {
             call.error(ErrorKind::Launch, "has failed, because the other group has given up")
         }
         _ => error,
     });
     announce(call, &greeted).await?;
+    if let (Manner::Child, Ok(())) = (manner, &greeted) {
+        hear_all(call).await?;
+        aside.send_slice::<u8>(leader, 0, &[]).await?;
+    }
     Ok(greeted.map(|()| birth.complete()).map(|_| inter))
 }
 
-async fn greet(inter: &InterComm, leader: usize, line: Option<&Endpoint>) -> Result<()> {
-    let aside = Endpoint { channel: inter.channel.for_purpose(Purpose::Bridge) };
-    let greeting = pin!(aside.send_recv_into::<u8>(leader, &[], leader, &mut [], 0));
+async fn greet(aside: &Endpoint, leader: usize, manner: Manner<'_>) -> Result<()> {
+    let to = (!matches!(manner, Manner::Child)).then_some(leader);
+    let greeting = pin!(aside.send_recv_into::<u8>(to, &[], leader, &mut [], 0));
+    let Manner::Watching(line) = manner else { return greeting.await.map(drop) };
     let given_up = pin!(async {
-        let Some(line) = line else { return pending().await };
         line.channel.until(|_| line.is_revoked().then_some(())).await?;
         Err(Error::new(ErrorKind::Revoked, ""))
     });
     select(greeting, given_up).await.factor_first().0.map(drop)
 }
 
-async fn follow(call: &Call, leader: usize) -> Result<Result<InterComm>> {
+async fn follow(call: &Call, leader: usize, manner: Manner<'_>) -> Result<Result<InterComm>> {
     let (inter, birth) = match hear(call, leader).await? {
         Ok(deal) => take_up(call, deal).await?,
         Err(error) => return Ok(Err(error)),
     };
     call.send(leader, &[]).await?;
-    Ok(hear(call, leader).await?.map(|()| birth.complete()).map(|_| inter))
+    let greeted = hear(call, leader).await?;
+    if let (Manner::Child, Ok(())) = (manner, &greeted) {
+        call.send(leader, &[]).await?;
+    }
+    Ok(greeted.map(|()| birth.complete()).map(|_| inter))
 }
 
 async fn take_up(call: &Call, (offer, our_lot): Deal) -> Result<(InterComm, Birth)> {

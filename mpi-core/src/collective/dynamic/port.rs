@@ -3,7 +3,7 @@
 //! The two roots first talk over a link of their own, which the port's secret opens. On it each knows the
 //! other as a random rank of a job that has the port's number.
 
-use super::meeting::{Deal, Offer, meet};
+use super::meeting::{Deal, Manner, Offer, meet};
 use super::roster::Introduced;
 use crate::collective::{Birth, Call, Kind, run};
 use crate::comm::Group;
@@ -165,7 +165,9 @@ async fn conclude(
 ) -> Result<Result<InterComm>> {
     let mut line = None;
     let deal = talked.map(|talked| talked.map(|(deal, new)| (deal, line.replace(new)).0));
-    let met = meet(call, root, deal, line.as_ref().map(|line| &*line.line)).await?;
+    let met =
+        meet(call, root, deal, line.as_ref().map_or(Manner::Plain, |line| Manner::Watching(&line.line)))
+            .await?;
     line.take_if(|_| met.is_ok()).map(|line| line.birth.complete());
     Ok(met)
 }

@@ -1,6 +1,6 @@
 //! Starting more processes.
 
-use super::meeting::{Deal, Offer, meet};
+use super::meeting::{Deal, Manner, Offer, meet};
 use super::roster::Roster;
 use crate::bootstrap::{Program, SpawnOrder, Spawned};
 use crate::codec::encode;
@@ -106,7 +106,7 @@ impl Comm {
         run!(call = Call::rooted(self, Kind::Spawn, root) => {
             let mut children = Unclaimed(call.on.engine.bootstrap.clone(), None);
             let deal = if call.place().0 == root { Some(start(call, commands, &mut children).await) } else { None };
-            let met = meet(call, root, deal, None).await?;
+            let met = meet(call, root, deal, Manner::Plain).await?;
             children.1.take_if(|_| met.is_ok());
             Ok(met)
         })
@@ -146,7 +146,7 @@ pub(crate) async fn meet_parent(world: &Comm, letter: &[u8]) -> Result<InterComm
     run!(call = Call::rooted(world, Kind::Spawn, 0) => {
         let damaged = |cause| call.error(ErrorKind::Launch, &format!("has a damaged word from its parent: {cause}"));
         let deal = (call.place().0 == 0).then(|| crate::codec::decode(letter).map_err(damaged));
-        meet(call, 0, deal, None).await
+        meet(call, 0, deal, Manner::Child).await
     })
     .await?
 }
