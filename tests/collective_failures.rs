@@ -175,6 +175,15 @@ async fn other_counts_with_the_same_total_are_an_error(world: Comm) -> Result<()
     meet(&world).await
 }
 
+/// Neither send can finish, and neither rank receives.
+#[async_mpi::test(ranks = 2, timeout = 20)]
+async fn ranks_that_both_send_more_than_their_credit_as_root_get_an_error(world: Comm) -> Result<()> {
+    let comm = world.duplicate().await?;
+    let first = comm.broadcast_into(world.rank(), &mut vec![1u8; 80 << 20]).await;
+    assert_mismatch(first.and(comm.barrier().await), ["with root 0", "with root 1"]);
+    meet(&world).await
+}
+
 #[async_mpi::test(ranks = 1)]
 async fn a_mismatch_in_the_last_collective_fails_finalize(_: Comm) -> Result<()> {
     let universes = async_mpi::Universe::local(2)?;

@@ -84,6 +84,7 @@ impl<S: Operation, R: Operation> Operation for Exchange<S, R> {
     }
 
     fn before_resting(&mut self, on: &Channel, state: &mut State) {
+        self.send.open().into_iter().for_each(|send| send.before_resting(on, state));
         self.receive.open().into_iter().for_each(|receive| receive.before_resting(on, state));
     }
 

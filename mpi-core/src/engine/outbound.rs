@@ -51,6 +51,8 @@ pub(super) struct Transfer {
     pub awaits_receipt: bool,
     /// `None` once the future is dropped.
     pub owner: Option<WaiterId>,
+    /// When a collective next tells the peer what it has called.
+    pub claim_due: Option<std::time::Instant>,
 }
 
 impl Transfer {

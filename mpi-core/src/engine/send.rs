@@ -149,6 +149,7 @@ impl<P: Payload> Operation for Transmit<P> {
                 step: Step::Offered,
                 awaits_receipt: self.synchronous,
                 owner: Some(me),
+                claim_due: None,
             };
             self.transfer = Some(state.begin_transfer(on.context, label, transfer));
         }
@@ -171,6 +172,14 @@ impl<P: Payload> Operation for Transmit<P> {
             return Some(Ok(()));
         }
         self.check_use(on, state).err().or(ended).map(Err)
+    }
+
+    fn before_resting(&mut self, on: &Channel, state: &mut State) {
+        if let Some(id) = self.transfer.filter(|_| self.label.lane == Lane::Collective) {
+            let Transfer { peer, mut claim_due, .. } = state.transfers[id];
+            state.claim(on, peer, &self.label, &mut claim_due);
+            state.transfers[id].claim_due = claim_due;
+        }
     }
 
     /// An unfinished send still arrives whole: the engine keeps a copy of the rest.
