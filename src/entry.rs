@@ -2,14 +2,12 @@
 
 use crate::background::Background;
 use crate::{Builder, Comm, Result, Universe, block_on};
-use mpi_core::Bootstrap;
 use mpi_launch::hosts::Allocation;
-use mpi_launch::{Client, Job};
+use mpi_launch::{Job, Membership};
 use std::fmt::Debug;
 use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::{ExitCode, exit};
-use std::sync::Arc;
 use std::time::Duration;
 
 const TEST_RANKS: usize = 2;
@@ -116,38 +114,37 @@ fn own_job(ranks: Option<usize>) -> Job {
 /// Returns true if this process was a rank and has succeeded, and false if it is to launch a job.
 fn be_agent_or_rank<F: Future<Output: Outcome>>(test: Option<&str>, rank: impl FnOnce(Comm) -> F) -> bool {
     mpi_launch::run_agent_if_asked();
-    Client::has_ticket() && be_rank(test, rank).unwrap_or_else(|error| fail(&error.to_string()))
+    Membership::is_possible(test.is_some())
+        && be_rank(test, rank).unwrap_or_else(|error| fail(&error.to_string()))
 }
 
 fn be_rank<F: Future<Output: Outcome>>(test: Option<&str>, rank: impl FnOnce(Comm) -> F) -> Result<bool> {
     let background = Background::start()?;
-    let Some(mut client) = block_on(background.run(Client::check_in()))? else { return Ok(false) };
-    test.inspect(|test| client.set_test(test));
-    let client = Arc::new(client);
-    let universe = block_on(Universe::join(background.into(), client.clone(), Builder::default()))?;
+    let member = Membership::find(test.map(Into::into), mpi_shm::place(), Default::default());
+    let Some(member) = block_on(background.run(member))? else { return Ok(false) };
+    let universe = block_on(Universe::join(background.into(), member.bootstrap.clone(), Builder::default()))?;
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     if std::env::var_os("TOKIO_WORKER_THREADS").is_none() {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        runtime.worker_threads((cores / client.seat().ranks_on_host).max(2));
+        runtime.worker_threads((cores / member.bootstrap.seat().ranks_on_host).max(2));
     }
     let runtime = runtime.enable_all().build()?;
     match catch_unwind(AssertUnwindSafe(|| runtime.block_on(rank(universe.world())).failure())) {
         Ok(None) => {}
         Ok(Some(error)) => {
-            client.report_failure();
-            if client.has_lost_a_peer() {
+            if member.report_failure() {
                 std::thread::sleep(VICTIM_SILENCE);
             }
-            fail(&format!("rank {}: {error}", client.seat().rank()));
+            fail(&format!("rank {}: {error}", member.bootstrap.seat().rank()));
         }
         Err(_) => {
-            client.report_failure();
+            member.report_failure();
             exit(PANICKED)
         }
     }
     // Tasks that are still running would see their operations fail.
     drop(runtime);
-    block_on(universe.finalize()).inspect_err(|_| client.report_failure())?;
+    block_on(universe.finalize()).inspect_err(|_| _ = member.report_failure())?;
     Ok(true)
 }
 

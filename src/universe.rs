@@ -6,7 +6,7 @@ use crate::ticker::Ticker;
 use crate::transport::{MemoryTransport, ShmTransport, TcpTransport, Transport};
 use crate::{Comm, Error, ErrorKind, Result, block_on};
 use mpi_core::{Bootstrap, Node};
-use mpi_launch::{Client, TRANSPORT_VARIABLE, TransportChoice};
+use mpi_launch::{Membership, TRANSPORT_VARIABLE, TransportChoice};
 use std::fmt;
 use std::sync::Arc;
 use tokio::task::JoinHandle;
@@ -171,8 +171,9 @@ impl Builder {
     /// Like [`Universe::init`], with these choices.
     pub async fn init(self) -> Result<Universe> {
         let background = Background::start()?;
-        let bootstrap: Arc<dyn Bootstrap> = match background.run(Client::check_in()).await? {
-            Some(client) => Arc::new(client),
+        let membership = Membership::find(None, mpi_shm::place(), self.tcp.network().clone());
+        let bootstrap = match background.run(membership).await? {
+            Some(membership) => membership.bootstrap,
             None => InProcess::job_of(1, 1)?.remove(0),
         };
         Universe::join(background.into(), bootstrap, self).await

@@ -7,6 +7,7 @@
 mod agent;
 mod client;
 mod control;
+mod foreign;
 pub mod hosts;
 mod job;
 mod launcher;
@@ -21,5 +22,6 @@ mod wire;
 pub use agent::run_agent_if_asked;
 pub use client::{Client, harness_arguments};
 pub use control::{JobStatus, RunningJob, running_jobs};
+pub use foreign::Membership;
 pub use job::{Failure, Job, Program, TRANSPORT_VARIABLE, TransportChoice};
 pub use launcher::Embedded;

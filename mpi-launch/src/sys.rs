@@ -119,6 +119,51 @@ pub(crate) fn allow_many_open_files() {
     let _ = allow_open_files(most as usize);
 }
 
+/// Whether `descriptor` is a socket from before this program, whose own all close on exec.
+pub(crate) fn is_inherited_socket(descriptor: std::os::fd::RawFd) -> bool {
+    let target = fs::read_link(format!("/proc/self/fd/{descriptor}"));
+    // SAFETY: the call only reads the flags of a descriptor, open or not.
+    target.is_ok_and(|it| it.to_string_lossy().starts_with("socket:"))
+        && unsafe { libc::fcntl(descriptor, libc::F_GETFD) } == 0
+}
+
+/// A copy of such a socket. The original stays open, and is kept from programs that this one starts.
+pub(crate) fn take_inherited_socket(descriptor: std::os::fd::RawFd) -> io::Result<UnixStream> {
+    if !is_inherited_socket(descriptor) {
+        return Err(io::ErrorKind::NotFound.into());
+    }
+    // SAFETY: it is open, and nothing in this program owns it, so nothing closes it.
+    let socket = unsafe { std::os::fd::BorrowedFd::borrow_raw(descriptor) };
+    rustix::io::fcntl_setfd(socket, rustix::io::FdFlags::CLOEXEC)?;
+    Ok(socket.try_clone_to_owned()?.into())
+}
+
+/// Leaves a mark for [`an_ancestor_has_mark`], for as long as this process lives.
+pub(crate) fn mark_this_process(mark: &str) -> io::Result<()> {
+    std::mem::forget(rustix::fs::memfd_create(
+        format!("async-mpi rank {mark}"),
+        rustix::fs::MemfdFlags::CLOEXEC,
+    )?);
+    Ok(())
+}
+
+pub(crate) fn an_ancestor_has_mark(mark: &str) -> bool {
+    let marked = format!("/memfd:async-mpi rank {mark} (deleted)");
+    let parent = |process: &String| {
+        let status = fs::read(format!("/proc/{process}/status")).ok()?;
+        Some(
+            String::from_utf8_lossy(&status)
+                .lines()
+                .find_map(|it| it.strip_prefix("PPid:"))?
+                .trim()
+                .to_owned(),
+        )
+    };
+    let files = |process| fs::read_dir(format!("/proc/{process}/fd")).into_iter().flatten().flatten();
+    (std::iter::successors(Some("self".to_owned()), parent).skip(1).flat_map(files))
+        .any(|file| fs::read_link(file.path()).is_ok_and(|target| target.as_os_str() == marked.as_str()))
+}
+
 pub(crate) fn restore_default_action(signal: i32) {
     // SAFETY: the default action runs no code of this process.
     unsafe { libc::signal(signal, libc::SIG_DFL) };

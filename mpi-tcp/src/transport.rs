@@ -40,6 +40,11 @@ impl TcpTransport {
         self
     }
 
+    /// What has been chosen so far.
+    pub fn network(&self) -> &Network {
+        &self.network
+    }
+
     fn listening(&self) -> io::Result<&Listening> {
         self.listening.as_ref().ok_or(io::ErrorKind::NotConnected.into())
     }

@@ -57,10 +57,7 @@ impl Binding {
     /// The CPUs of each of this host's `ranks` ranks, out of those that this process may use.
     /// Where there are too few units, neighbouring ranks share them.
     pub fn cpu_sets(self, ranks: usize) -> Result<Vec<Vec<usize>>, String> {
-        let status = read(Path::new("/proc/self/status"))?;
-        let allowed = status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:"));
-        let allowed = allowed.and_then(cpu_list).ok_or("cannot tell which CPUs this process may use")?;
-        self.cpu_sets_in(Path::new("/sys/devices/system/cpu"), &allowed, ranks)
+        self.cpu_sets_in(Path::new("/sys/devices/system/cpu"), &allowed_cpus()?, ranks)
     }
 
     pub(super) fn cpu_sets_in(
@@ -108,6 +105,13 @@ impl Unit {
         let first = cpu_list(&read(&path)?).and_then(|cpus| cpus.first().copied());
         first.ok_or_else(|| format!("{} lists no CPUs", path.display()))
     }
+}
+
+/// The CPUs that this process may use.
+pub(crate) fn allowed_cpus() -> Result<Vec<usize>, String> {
+    let status = read(Path::new("/proc/self/status"))?;
+    let allowed = status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:"));
+    allowed.and_then(cpu_list).ok_or_else(|| "cannot tell which CPUs this process may use".into())
 }
 
 fn read(path: &Path) -> Result<String, String> {

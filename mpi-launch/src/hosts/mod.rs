@@ -23,6 +23,7 @@ mod starter;
 mod tests;
 
 pub use allocation::{Allocation, Scheduler};
+pub(crate) use binding::allowed_cpus;
 pub use binding::{Binding, Unit};
 pub use host::Host;
 pub use list::Hosts;
@@ -32,7 +33,7 @@ pub use starter::Starter;
 /// More hosts than this are taken for a typing error.
 const MOST_HOSTS: usize = 1 << 16;
 /// So are more slots on one host, or more ranks in one job.
-const MOST_SLOTS: usize = 1 << 20;
+pub(crate) const MOST_SLOTS: usize = 1 << 20;
 
 /// Reads a count of slots or ranks.
 fn count(text: &str) -> Result<usize, String> {

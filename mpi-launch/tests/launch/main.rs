@@ -1,7 +1,9 @@
 //! The `mpi-launch` command, run as a user runs it. This program is also the ranks' program.
 
 mod endings;
+mod foreign;
 mod joining;
+mod pmi_server;
 mod programs;
 mod run;
 mod script;
@@ -30,7 +32,7 @@ fn main() -> ExitCode {
             Ok(())
         })
     };
-    let trials = [endings::TESTS, joining::TESTS, spawning::TESTS, streams::TESTS]
+    let trials = [endings::TESTS, foreign::TESTS, joining::TESTS, spawning::TESTS, streams::TESTS]
         .into_iter()
         .flatten()
         .map(trial)

@@ -71,6 +71,13 @@ async fn rank(world: Comm) -> Result<()> {
             let output = Command::new(std::env::current_exe()?).env(VARIABLE, "embedded").output()?;
             print!("{}", String::from_utf8_lossy(&output.stdout));
         }
+        "outlives_the_others" if rank != 1 => {}
+        "outlives_the_others" => {
+            std::thread::sleep(Duration::from_millis(300));
+            for other in [0, 2] {
+                println!("{:?}", world.recv::<u8>(other, 0).await.unwrap_err().kind());
+            }
+        }
         "killed_beside_traffic" => killed_beside_traffic(&world).await?,
         "killed_in_mid_message" => killed_in_mid_message(&world).await?,
         failure => {

@@ -1,0 +1,141 @@
+//! A rank's side of its connection to the hub.
+
+use super::pmi::Pmi;
+use super::protocol::{Entrant, FromHub, ToHub, VERSION, versions_differ};
+use crate::wire::{self, Mouth};
+use async_trait::async_trait;
+use bytes::Bytes;
+use mpi_core::bootstrap::abort_status;
+use mpi_core::transport::{Credentials, ProcessId, Seat};
+use mpi_core::{Bootstrap, Error, ErrorKind, Result};
+use std::collections::HashMap;
+use std::io::Write;
+use std::sync::Arc;
+use std::time::Duration;
+use tokio::io::{AsyncRead, AsyncWrite, BufReader};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::sync::{Mutex, watch};
+
+/// How long `abort` waits for the hub to end this process with the others.
+const ABORT_TIME: Duration = Duration::from_secs(1);
+
+/// What the hub has told this rank.
+#[derive(Default)]
+struct News {
+    cards: Option<Result<Arc<[Bytes]>, String>>,
+    finished: HashMap<usize, bool>,
+    may_leave: bool,
+}
+
+/// The [`Bootstrap`] of a rank that another launcher has started.
+pub(super) struct Member {
+    seat: Seat,
+    mouth: Mouth,
+    news: watch::Receiver<News>,
+    deaths: Mutex<UnboundedReceiver<usize>>,
+    /// The launcher's PMI server, which wants to hear of a clean end.
+    pub pmi: Option<Mutex<Pmi>>,
+}
+
+impl Member {
+    /// Waits for a seat, which comes once all ranks have called.
+    pub async fn join(
+        hub: impl AsyncRead + AsyncWrite + Send + 'static,
+        credentials: &Credentials,
+        me: Entrant,
+    ) -> Result<Self, String> {
+        let (reader, writer) = tokio::io::split(hub);
+        let (mut reader, (mouth, writing)) = (BufReader::new(reader), Mouth::new(writer));
+        tokio::spawn(writing);
+        mouth.say(&VERSION);
+        mouth.say(&me);
+        let gone = |cause| format!("rank 0 left before the job had started: {cause}");
+        let version: String = wire::read(&mut reader).await.map_err(gone)?;
+        if version != VERSION {
+            return Err(versions_differ(&version, me.rank, VERSION));
+        }
+        let seat = match wire::read(&mut reader).await.map_err(gone)? {
+            FromHub::Seated { job, ranks_on_host, cores, spans_hosts } => {
+                let mut seat =
+                    Seat::on_one_host(credentials.with_id(ProcessId::new(job, me.rank)), me.size, cores);
+                (seat.ranks_on_host, seat.spans_hosts) = (ranks_on_host.max(1), spans_hosts);
+                seat.crowded = ranks_on_host > cores;
+                seat
+            }
+            FromHub::Refused(why) => return Err(why),
+            _ => return Err("rank 0 gave this rank no seat".into()),
+        };
+        let ((heard, news), (died, deaths)) = (watch::channel(News::default()), unbounded_channel());
+        tokio::spawn(listen(reader, heard, died));
+        Ok(Self { seat, mouth, news, deaths: deaths.into(), pmi: None })
+    }
+
+    /// `None` if the hub has gone.
+    async fn hear<T>(&self, find: impl Fn(&News) -> Option<T>) -> Option<T> {
+        find(&*self.news.clone().wait_for(|news| find(news).is_some()).await.ok()?)
+    }
+}
+
+async fn listen(mut hub: impl AsyncRead + Unpin, heard: watch::Sender<News>, died: UnboundedSender<usize>) {
+    while let Ok(message) = wire::read(&mut hub).await {
+        heard.send_modify(|news| match message {
+            FromHub::Cards(cards) => news.cards = Some(Ok(cards.into())),
+            FromHub::Refused(why) => news.cards = Some(Err(why)),
+            FromHub::HasFinished(rank, finished) => drop(news.finished.insert(rank, finished)),
+            FromHub::MayLeave => news.may_leave = true,
+            FromHub::Died(rank) => drop(died.send(rank)),
+            FromHub::Abort(code) => std::process::exit(abort_status(code).into()),
+            FromHub::Seated { .. } => {}
+        });
+    }
+    // Rank 0 leaves in good order only after all others.
+    let _ = died.send(0);
+}
+
+#[async_trait]
+impl Bootstrap for Member {
+    fn seat(&self) -> &Seat {
+        &self.seat
+    }
+
+    async fn exchange(&self, card: Bytes) -> Result<Arc<[Bytes]>> {
+        self.mouth.say(&ToHub::Card(card));
+        let cards = self.hear(|news| news.cards.clone()).await;
+        (cards.unwrap_or_else(|| Err("rank 0 left before the job had started".into())))
+            .map_err(|why| Error::new(ErrorKind::Launch, format!("cannot join the job: {why}")))
+    }
+
+    async fn finish(&self) {
+        self.mouth.say(&ToHub::Finished);
+        self.hear(|news| news.may_leave.then_some(())).await;
+        if let Some(pmi) = &self.pmi {
+            // If the launcher has gone, nobody is left to mind.
+            let _ = pmi.lock().await.finalize().await;
+        }
+    }
+
+    async fn has_finished(&self, process: ProcessId) -> bool {
+        if process.job() != self.seat.credentials.me.job() {
+            return false;
+        }
+        self.mouth.say(&ToHub::HasFinished(process.rank()));
+        self.hear(|news| news.finished.get(&process.rank()).copied()).await.unwrap_or(false)
+    }
+
+    fn report_loss(&self, _: ProcessId) {}
+
+    fn abort(&self, code: i32) -> ! {
+        let _ = std::io::stdout().flush();
+        let _ = writeln!(std::io::stderr(), "rank {} aborted the job with code {code}", self.seat.rank());
+        self.mouth.say(&ToHub::Abort(code));
+        std::thread::sleep(ABORT_TIME);
+        std::process::exit(abort_status(code).into())
+    }
+
+    async fn next_death(&self) -> ProcessId {
+        match self.deaths.lock().await.recv().await {
+            Some(rank) => self.seat.credentials.me.with_rank(rank),
+            None => std::future::pending().await,
+        }
+    }
+}
