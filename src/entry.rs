@@ -76,8 +76,7 @@ pub fn main<F: Future<Output: Outcome>>(settings: Settings, rank: impl FnOnce(Co
     let mut job = own_job(settings.ranks);
     job.programs[0].arguments = std::env::args_os().skip(1).collect();
     job.survive_failures = settings.survive_failures;
-    // A program that a rank has started leaves the allocation to that rank's job.
-    if !Client::has_ticket()
+    if Membership::may_use_allocation()
         && let Some(allocation) = Allocation::detect().unwrap_or_else(|why| fail(&why))
     {
         (job.hosts, job.starter) = (allocation.hosts, allocation.starter);

@@ -47,25 +47,24 @@ pub(super) struct Surroundings<'a> {
     pub has_terminal: bool,
 }
 
-pub(super) fn in_environment() -> Result<Option<Place>, String> {
+/// Looks at the real ones.
+pub(super) fn here<T>(look: impl FnOnce(&Surroundings<'_>) -> T) -> T {
     let surroundings = Surroundings {
         variable: &|name| std::env::var_os(name).map(|value| value.to_string_lossy().into_owned()),
         is_inherited_socket: &crate::sys::is_inherited_socket,
         an_ancestor_has_mark: &crate::sys::an_ancestor_has_mark,
         has_terminal: std::io::stdin().is_terminal(),
     };
-    surroundings.detect()
+    look(&surroundings)
 }
 
 impl Surroundings<'_> {
     pub fn detect(&self) -> Result<Option<Place>, String> {
-        // The shell of `srun --pty` is one task of several, but what is typed there runs once.
-        let is_interactive = self.has_terminal && self.has("SLURM_PTY_PORT");
         if self.text(ALONE).is_some_and(|value| value != "0") {
             Ok(None)
         } else if self.has(ADDRESS) || self.is_under_torchrun()? {
             self.rendezvous()
-        } else if is_interactive {
+        } else if self.is_interactive() {
             Ok(None)
         } else if self.has("PMI_FD") {
             self.pmi()
@@ -74,6 +73,22 @@ impl Surroundings<'_> {
                 Err(format!("{advice}. To run each copy on its own, set {ALONE}=1"))
             })
         }
+    }
+
+    /// Whether another launcher has chosen this process's host, or its ancestor's.
+    pub fn has_been_placed(&self) -> bool {
+        let is_task = self.is_in_step() == Ok(true) || self.has("PMI_FD");
+        is_task && !self.is_interactive()
+            || [ADDRESS, "TORCHELASTIC_RUN_ID", "PMIX_RANK"].iter().any(|name| self.has(name))
+    }
+
+    /// The shell of `srun --pty` is one task of several, but what is typed there runs once.
+    fn is_interactive(&self) -> bool {
+        self.has_terminal && self.has("SLURM_PTY_PORT")
+    }
+
+    fn is_in_step(&self) -> Result<bool, String> {
+        Ok(self.number(&["SLURM_STEP_ID", "SLURM_STEPID"])?.is_some_and(|id| id < FIRST_PSEUDO_STEP))
     }
 
     fn text(&self, name: &str) -> Option<String> {
@@ -182,8 +197,7 @@ impl Surroundings<'_> {
 
     /// What to do instead, if this is one of several copies.
     fn advice(&self) -> Result<Option<String>, String> {
-        let is_step =
-            self.number(&["SLURM_STEP_ID", "SLURM_STEPID"])?.is_some_and(|id| id < FIRST_PSEUDO_STEP);
+        let is_step = self.is_in_step()?;
         let tasks = self.number(&["SLURM_STEP_NUM_TASKS"])?.filter(|_| is_step);
         let several = |copies: usize, advice: &str| (copies > 1).then(|| format!("{copies} copies {advice}"));
         Ok(if let Some(copies) = self.number(&["OMPI_COMM_WORLD_SIZE"])? {

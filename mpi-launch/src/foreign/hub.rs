@@ -1,14 +1,14 @@
 //! Rank 0's stand-in for a launcher.
 
-use super::protocol::{Entrant, FromHub, ToHub, VERSION, versions_differ};
+use super::protocol::{Entrant, FromHub, PIPE_BYTES, Pass, ToHub, VERSION, versions_differ};
+use crate::remote::Side;
 use crate::wire::{self, Mouth};
 use bytes::Bytes;
-use mpi_core::transport::Credentials;
 use mpi_tcp::Listener;
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
-use tokio::io::{AsyncRead, AsyncWrite, BufReader, DuplexStream};
+use tokio::io::{BufReader, DuplexStream};
 use tokio::sync::Semaphore;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::{Instant, sleep, timeout, timeout_at};
@@ -35,23 +35,18 @@ enum Event {
 }
 
 /// Starts the hub of a job of `size`, and returns rank 0's own connection to it.
-pub(super) fn open(
-    listener: Listener,
-    credentials: Credentials,
-    size: usize,
-    patience: Duration,
-) -> DuplexStream {
+pub(super) fn open(listener: Listener, pass: Pass, size: usize, patience: Duration) -> DuplexStream {
     // If that is refused, the ranks that find no room are named as missing.
     let _ = crate::sys::allow_open_files(2 * size + SPARE_FILES);
     let (events, heard) = unbounded_channel();
-    let (near, far) = tokio::io::duplex(64 << 10);
+    let (near, far) = tokio::io::duplex(PIPE_BYTES);
     tokio::spawn(attend(far, 0, 0, events.clone()));
-    tokio::spawn(admit(listener, credentials, events));
+    tokio::spawn(admit(listener, pass, events));
     tokio::spawn(Hub { size, ..Hub::default() }.run(heard, patience));
     near
 }
 
-async fn admit(listener: Listener, credentials: Credentials, events: UnboundedSender<Event>) {
+async fn admit(listener: Listener, pass: Pass, events: UnboundedSender<Event>) {
     let greetings = Arc::new(Semaphore::new(MOST_GREETINGS));
     for line in 1.. {
         let Ok(turn) = greetings.clone().acquire_owned().await else { return };
@@ -59,22 +54,19 @@ async fn admit(listener: Listener, credentials: Credentials, events: UnboundedSe
             sleep(ACCEPT_PAUSE).await;
             continue;
         };
-        let (credentials, events) = (credentials.clone(), events.clone());
+        let (pass, events) = (pass.clone(), events.clone());
         tokio::spawn(async move {
-            if let Ok(Ok(caller)) = timeout(GREETING_TIME, credentials.answer(&mut socket)).await {
+            if let Ok(Ok(caller)) = timeout(GREETING_TIME, pass.credentials.answer(&mut socket)).await {
                 drop(turn);
-                attend(socket, line, caller.rank(), events).await;
+                if let Ok(sealed) = pass.seal(socket, Side::Launcher).await {
+                    attend(sealed, line, caller.rank(), events).await;
+                }
             }
         });
     }
 }
 
-async fn attend(
-    stream: impl AsyncRead + AsyncWrite + Send + 'static,
-    line: Line,
-    rank: usize,
-    events: UnboundedSender<Event>,
-) {
+async fn attend(stream: DuplexStream, line: Line, rank: usize, events: UnboundedSender<Event>) {
     let (reader, writer) = tokio::io::split(stream);
     let (mut reader, (mouth, writing)) = (BufReader::new(reader), Mouth::new(writer));
     tokio::spawn(writing);

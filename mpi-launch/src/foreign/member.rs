@@ -1,23 +1,27 @@
 //! A rank's side of its connection to the hub.
 
 use super::pmi::Pmi;
-use super::protocol::{Entrant, FromHub, ToHub, VERSION, versions_differ};
+use super::protocol::{Entrant, FromHub, Pass, ToHub, VERSION, versions_differ};
+use crate::remote::Side;
 use crate::wire::{self, Mouth};
 use async_trait::async_trait;
 use bytes::Bytes;
 use mpi_core::bootstrap::abort_status;
 use mpi_core::transport::{Credentials, ProcessId, Seat};
 use mpi_core::{Bootstrap, Error, ErrorKind, Result};
+use mpi_tcp::Listener;
 use std::collections::HashMap;
 use std::io::Write;
 use std::sync::Arc;
 use std::time::Duration;
-use tokio::io::{AsyncRead, AsyncWrite, BufReader};
+use tokio::io::{AsyncRead, BufReader, DuplexStream};
+use tokio::net::TcpStream;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::{Mutex, watch};
 
 /// How long `abort` waits for the hub to end this process with the others.
 const ABORT_TIME: Duration = Duration::from_secs(1);
+const RANK_0_LEFT: &str = "rank 0 left before the job had started";
 
 /// What the hub has told this rank.
 #[derive(Default)]
@@ -38,18 +42,30 @@ pub(super) struct Member {
 }
 
 impl Member {
-    /// Waits for a seat, which comes once all ranks have called.
-    pub async fn join(
-        hub: impl AsyncRead + AsyncWrite + Send + 'static,
-        credentials: &Credentials,
+    /// Rank 0's way to join: it opens the hub.
+    pub async fn host(
+        listener: Listener,
+        pass: Pass,
         me: Entrant,
+        patience: Duration,
     ) -> Result<Self, String> {
+        Self::join(super::hub::open(listener, pass.clone(), me.size, patience), &pass.credentials, me).await
+    }
+
+    /// Another rank's, on a connection whose handshake is done.
+    pub async fn visit(hub: TcpStream, pass: Pass, me: Entrant) -> Result<Self, String> {
+        let hub = pass.seal(hub, Side::Agent).await.map_err(|cause| format!("{RANK_0_LEFT}: {cause}"))?;
+        Self::join(hub, &pass.credentials, me).await
+    }
+
+    /// Waits for a seat, which comes once all ranks have called.
+    pub async fn join(hub: DuplexStream, credentials: &Credentials, me: Entrant) -> Result<Self, String> {
         let (reader, writer) = tokio::io::split(hub);
         let (mut reader, (mouth, writing)) = (BufReader::new(reader), Mouth::new(writer));
         tokio::spawn(writing);
         mouth.say(&VERSION);
         mouth.say(&me);
-        let gone = |cause| format!("rank 0 left before the job had started: {cause}");
+        let gone = |cause| format!("{RANK_0_LEFT}: {cause}");
         let version: String = wire::read(&mut reader).await.map_err(gone)?;
         if version != VERSION {
             return Err(versions_differ(&version, me.rank, VERSION));
@@ -101,7 +117,7 @@ impl Bootstrap for Member {
     async fn exchange(&self, card: Bytes) -> Result<Arc<[Bytes]>> {
         self.mouth.say(&ToHub::Card(card));
         let cards = self.hear(|news| news.cards.clone()).await;
-        (cards.unwrap_or_else(|| Err("rank 0 left before the job had started".into())))
+        (cards.unwrap_or_else(|| Err(RANK_0_LEFT.into())))
             .map_err(|why| Error::new(ErrorKind::Launch, format!("cannot join the job: {why}")))
     }
 

@@ -31,7 +31,14 @@ pub struct Membership {
 impl Membership {
     /// Whether [`find`](Self::find) has anything to look into. It is quick, and needs no runtime.
     pub fn is_possible(in_test: bool) -> bool {
-        Client::has_ticket() || !in_test && !matches!(detect::in_environment(), Ok(None))
+        Client::has_ticket()
+            || !in_test && !matches!(detect::here(|surroundings| surroundings.detect()), Ok(None))
+    }
+
+    /// Whether a process that is no rank may start a job on all hosts of its allocation. One that a rank
+    /// has started leaves them to that rank's job, and one that `srun` has started has had its share.
+    pub fn may_use_allocation() -> bool {
+        !Client::has_ticket() && !detect::here(|surroundings| surroundings.has_been_placed())
     }
 
     /// Finds out what has started this process, and takes its place in that job. Returns `None` if it
@@ -64,7 +71,7 @@ async fn join(host: Vec<u8>, network: Network) -> Result<Option<Arc<dyn Bootstra
     if HAS_JOINED.load(Ordering::Relaxed) {
         return Err("this process has joined it before".into());
     }
-    let Some(place) = detect::in_environment()? else { return Ok(None) };
+    let Some(place) = detect::here(|surroundings| surroundings.detect())? else { return Ok(None) };
     if HAS_JOINED.swap(true, Ordering::Relaxed) {
         return Err("this process is joining it already".into());
     }

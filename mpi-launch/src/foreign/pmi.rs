@@ -4,7 +4,7 @@
 //! its reply. The two servers escape values differently, so values are hexadecimal.
 
 use super::member::Member;
-use super::protocol::{self, Entrant};
+use super::protocol::{Entrant, Pass};
 use mpi_tcp::{Dialer, Listener, Network};
 use std::io;
 use std::time::Duration;
@@ -41,14 +41,13 @@ pub(super) async fn join(
     pmi.barrier(patience).await.map_err(failed)?;
     let invitation = rmp_serde::from_slice::<Invitation>(&pmi.get(INVITATION_KEY).await.map_err(failed)?);
     let (secret, address) = invitation.map_err(|cause| format!("rank 0's address is damaged: {cause}"))??;
-    let credentials = protocol::credentials(&secret, 0, me.rank)?;
+    let pass = Pass::new(&secret, 0, me.rank)?;
     let mut member = if let Some(listener) = listener {
-        Member::join(super::hub::open(listener, credentials.clone(), me.size, patience), &credentials, me)
-            .await?
+        Member::host(listener, pass, me, patience).await?
     } else {
-        let hub = Dialer::new(credentials.clone()).call(credentials.me.with_rank(0), &address).await;
-        Member::join(hub.map_err(|cause| format!("rank 0 cannot be reached: {cause}"))?, &credentials, me)
-            .await?
+        let hub =
+            Dialer::new(pass.credentials.clone()).call(pass.credentials.me.with_rank(0), &address).await;
+        Member::visit(hub.map_err(|cause| format!("rank 0 cannot be reached: {cause}"))?, pass, me).await?
     };
     member.pmi = Some(pmi.into());
     Ok(member)

@@ -1,13 +1,19 @@
-//! What hub and ranks say to each other, after the handshake.
+//! What hub and ranks say to each other, after the handshake and under seal.
 //!
 //! Each side begins with its version as a bare string, which every version can read. A rank then sends
 //! its [`Entrant`].
 
+pub(super) use crate::protocol::VERSION;
+use crate::remote::{Side, tunnel};
 use bytes::Bytes;
 use mpi_core::transport::{Credentials, ProcessId};
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use std::io;
+use tokio::io::{AsyncReadExt, AsyncWriteExt, DuplexStream};
+use tokio::net::TcpStream;
 
-pub(super) const VERSION: &str = env!("CARGO_PKG_VERSION");
+pub(super) const PIPE_BYTES: usize = 64 << 10;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Entrant {
@@ -44,9 +50,33 @@ pub(super) enum FromHub {
     Abort(i32),
 }
 
-/// The credentials for calling the hub. Ranks of different `attempt`s do not meet.
-pub(super) fn credentials(secret: &[u8], attempt: u64, rank: usize) -> Result<Credentials, String> {
-    Credentials::from_passphrase(ProcessId::new(attempt, rank), secret).map_err(|cause| cause.to_string())
+/// What the ranks of a job know before they meet.
+#[derive(Clone)]
+pub(super) struct Pass {
+    /// For calling the hub.
+    pub credentials: Credentials,
+    sealing: Sha256,
+}
+
+impl Pass {
+    /// Ranks of different `attempt`s do not meet.
+    pub fn new(secret: &[u8], attempt: u64, rank: usize) -> Result<Self, String> {
+        let credentials = Credentials::from_passphrase(ProcessId::new(attempt, rank), secret);
+        let sealing = Sha256::new_with_prefix("hub").chain_update(Sha256::digest(secret));
+        Ok(Self { credentials: credentials.map_err(|cause| cause.to_string())?, sealing })
+    }
+
+    /// Seals a connection. The secret may serve many runs, so both ends add something new to the key.
+    pub async fn seal(&self, mut socket: TcpStream, side: Side) -> io::Result<DuplexStream> {
+        let mut salts = [[0; 16]; 2];
+        getrandom::fill(&mut salts[side as usize])?;
+        socket.write_all(&salts[side as usize]).await?;
+        socket.read_exact(&mut salts[side as usize ^ 1]).await?;
+        let key = self.sealing.clone().chain_update(salts.as_flattened()).finalize().into();
+        let (near, far) = tokio::io::duplex(PIPE_BYTES);
+        tokio::spawn(async move { tunnel(far, socket, &key, 0, side).await });
+        Ok(near)
+    }
 }
 
 pub(super) fn versions_differ(of_rank_0: &str, rank: usize, of_rank: &str) -> String {

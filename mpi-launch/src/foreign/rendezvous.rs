@@ -1,7 +1,7 @@
 //! Meeting at an address, with a secret, that the environment gives.
 
 use super::member::Member;
-use super::protocol::{self, Entrant};
+use super::protocol::{Entrant, Pass};
 use mpi_tcp::{Dialer, Listener};
 use std::io::ErrorKind;
 use std::net::{IpAddr, Ipv4Addr};
@@ -30,15 +30,14 @@ impl fmt::Debug for Rendezvous {
 
 impl Rendezvous {
     pub async fn join(&self, me: Entrant, patience: Duration) -> Result<Member, String> {
-        let credentials = protocol::credentials(&self.secret, self.attempt, me.rank)?;
+        let pass = Pass::new(&self.secret, self.attempt, me.rank)?;
         if me.rank == 0 {
             let listener = Listener::at(self.loopback(), self.port)
                 .map_err(|cause| format!("rank 0 cannot listen on {self:?}: {cause}"))?;
-            let hub = super::hub::open(listener, credentials.clone(), me.size, patience);
-            return Member::join(hub, &credentials, me).await;
+            return Member::host(listener, pass, me, patience).await;
         }
         // Rank 0 may start last, and its name may not resolve until then.
-        let (dialer, mut last) = (Dialer::new(credentials.clone()), io::Error::other("no answer"));
+        let (dialer, mut last) = (Dialer::new(pass.credentials.clone()), io::Error::other("no answer"));
         let calls = async {
             let mut pause = FIRST_PAUSE;
             loop {
@@ -51,7 +50,7 @@ impl Rendezvous {
             }
         };
         match timeout(patience, calls).await {
-            Ok(Ok(hub)) => Member::join(hub, &credentials, me).await,
+            Ok(Ok(hub)) => Member::visit(hub, pass, me).await,
             Ok(Err(cause)) => Err(format!("cannot meet rank 0 at {self:?}: {cause}")),
             Err(_) => {
                 Err(format!("rank 0 was not found at {self:?} within {} s: {last}", patience.as_secs()))

@@ -1,7 +1,7 @@
 use super::detect::{Surroundings, Way};
 use super::member::Member;
 use super::pmi::{Pmi, Reply};
-use super::protocol::{self, Entrant, FromHub, ToHub, VERSION};
+use super::protocol::{Entrant, FromHub, Pass, ToHub, VERSION};
 use crate::seeded::{for_all, jumble};
 use crate::wire;
 use futures::FutureExt;
@@ -161,11 +161,13 @@ fn entrant(rank: usize) -> Entrant {
 
 #[tokio::test]
 async fn another_version_is_an_error_that_names_both() {
-    let credentials = protocol::credentials(b"secret", 0, 0).unwrap();
+    let pass = Pass::new(b"secret", 0, 0).unwrap();
+    let credentials = pass.credentials.clone();
     let listener = Network::default().listen(false, 0).unwrap();
     let address = listener.address();
-    let hub = super::hub::open(listener, credentials.clone(), 2, Duration::from_secs(30));
-    let mut newer = Dialer::new(credentials.with_rank(1)).call(credentials.me, &address).await.unwrap();
+    let hub = super::hub::open(listener, pass.clone(), 2, Duration::from_secs(30));
+    let newer = Dialer::new(credentials.with_rank(1)).call(credentials.me, &address).await.unwrap();
+    let mut newer = pass.seal(newer, crate::remote::Side::Agent).await.unwrap();
     newer.write_all(&wire::encode(&"9.9.9")).await.unwrap();
     let error = Member::join(hub, &credentials, entrant(0)).await.err().unwrap();
     assert_eq!(error, format!("rank 0 was built with async-mpi {VERSION}, and rank 1 with 9.9.9"));

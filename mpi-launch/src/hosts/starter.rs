@@ -37,8 +37,6 @@ pub enum Starter {
     Srun,
     /// Grid Engine's `qrsh -inherit`, at this path.
     Qrsh(PathBuf),
-    /// PBS's `pbs_tmrsh`.
-    PbsTmrsh,
     /// LSF's `blaunch`.
     Blaunch,
 }
@@ -68,15 +66,14 @@ impl Starter {
             Self::Shell(words) => words.first().map_or("".as_ref(), |program| program),
             Self::Srun => "srun".as_ref(),
             Self::Qrsh(path) => path.as_ref(),
-            Self::PbsTmrsh => "pbs_tmrsh".as_ref(),
             Self::Blaunch => "blaunch".as_ref(),
         }
     }
 
     /// The command that runs `words`, a program and its arguments, unchanged on `host`.
     ///
-    /// It stays in the foreground. All but `pbs_tmrsh` pass stdin on. `srun` passes output on a line at
-    /// a time. Only a scheduler's starter passes the environment on.
+    /// It stays in the foreground and passes stdin on. `srun` passes output on a line at a time.
+    /// Only a scheduler's starter passes the environment on.
     pub fn command(&self, host: &Host, words: &[OsString]) -> Result<Command, String> {
         if !matches!(self, Self::Ssh { .. }) && (host.user().is_some() || host.port().is_some()) {
             return Err(format!("{host} has a user or a port, which {:?} cannot use", self.program()));
@@ -93,7 +90,6 @@ impl Starter {
             Self::Shell(own) => command.args(own.iter().skip(1)).arg(host.name()).arg(shell_line(words)?),
             Self::Srun => return Ok(srun(&[host], words)),
             Self::Qrsh(_) => command.args(["-inherit", "-V", host.name()]).arg(shell_line(words)?),
-            Self::PbsTmrsh => command.arg(host.name()).args(words),
             Self::Blaunch => command.arg(host.name()).arg(shell_line(words)?),
         };
         Ok(command)

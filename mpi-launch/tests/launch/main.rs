@@ -3,6 +3,7 @@
 mod endings;
 mod foreign;
 mod joining;
+mod options;
 mod pmi_server;
 mod programs;
 mod run;
@@ -32,10 +33,11 @@ fn main() -> ExitCode {
             Ok(())
         })
     };
-    let trials = [endings::TESTS, foreign::TESTS, joining::TESTS, spawning::TESTS, streams::TESTS]
-        .into_iter()
-        .flatten()
-        .map(trial)
-        .collect();
+    let trials =
+        [endings::TESTS, foreign::TESTS, joining::TESTS, options::TESTS, spawning::TESTS, streams::TESTS]
+            .into_iter()
+            .flatten()
+            .map(trial)
+            .collect();
     libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
 }

@@ -18,7 +18,6 @@ fn each_starter_has_its_form() {
     );
     assert_eq!(words(&Starter::Qrsh("qrsh".into()), "a").unwrap(), "qrsh|-inherit|-V|a|'/my bin/agent'");
     assert_eq!(words(&Starter::Blaunch, "a").unwrap(), "blaunch|a|'/my bin/agent'");
-    assert_eq!(words(&Starter::PbsTmrsh, "a").unwrap(), "pbs_tmrsh|a|/my bin/agent");
     let line = words(&Starter::Srun, "a").unwrap();
     assert!(line.contains("|--nodelist=a|") && line.ends_with("|--|/my bin/agent"));
     assert!(words(&Starter::Srun, "me@a").unwrap_err().contains("a user or a port"));
