@@ -17,7 +17,7 @@ const MOST_GREETINGS: usize = 256;
 const GREETING_TIME: Duration = Duration::from_secs(5);
 /// The pause after a failed `accept`, such as for lack of descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
-/// Rank 0 hears last of what will end it, so that the hub can tell the others first.
+/// Rank 0 hears last that the job cannot start, so that the hub can tell the others first.
 const LAST_WORD: Duration = Duration::from_millis(100);
 /// How long a job that cannot start waits for more ranks to give the reason to.
 const NOTICE_TIME: Duration = Duration::from_secs(3);
@@ -104,7 +104,7 @@ impl Hub {
             return self.call_off(&mut events, why).await;
         }
         while let Some(event) = events.recv().await {
-            self.serve(event).await;
+            self.serve(event);
         }
     }
 
@@ -192,7 +192,7 @@ impl Hub {
                 Event::Gone(line) if let Some(rank) = self.forget(line) => {
                     return Err(format!("rank {rank} left before the job had started"));
                 }
-                other => self.serve(other).await,
+                other => self.serve(other),
             }
         }
         self.tell_all(&FromHub::Cards(cards.into_values().collect()), true);
@@ -215,7 +215,7 @@ impl Hub {
         self.tell(0, &refusal);
     }
 
-    async fn serve(&mut self, event: Event) {
+    fn serve(&mut self, event: Event) {
         match event {
             Event::Arrived(_, mouth, _) => mouth.say(&FromHub::Refused("it has started already".into())),
             Event::Said(line, message) => {
@@ -232,11 +232,7 @@ impl Hub {
                         }
                         self.release_rank_0();
                     }
-                    ToHub::Abort(code) => {
-                        self.tell_all(&FromHub::Abort(code), false);
-                        sleep(LAST_WORD).await;
-                        self.tell(0, &FromHub::Abort(code));
-                    }
+                    ToHub::Abort(code) => self.tell_all(&FromHub::Abort(code), true),
                 }
             }
             Event::Gone(line) => {

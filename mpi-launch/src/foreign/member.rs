@@ -16,11 +16,14 @@ use std::sync::Arc;
 use std::time::Duration;
 use tokio::io::{AsyncRead, BufReader, DuplexStream};
 use tokio::net::TcpStream;
+use tokio::runtime::Handle;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::{Mutex, watch};
 
 /// How long `abort` waits for the hub to end this process with the others.
 const ABORT_TIME: Duration = Duration::from_secs(1);
+/// A rank outlives the news of an abort by this long, so that the others have it before they lose that rank.
+const SPREADING_TIME: Duration = Duration::from_millis(200);
 const RANK_0_LEFT: &str = "rank 0 left before the job had started";
 
 /// What the hub has told this rank.
@@ -29,6 +32,7 @@ struct News {
     cards: Option<Result<Arc<[Bytes]>, String>>,
     finished: HashMap<usize, bool>,
     may_leave: bool,
+    aborted_with: Option<u8>,
 }
 
 /// The [`Bootstrap`] of a rank that another launcher has started.
@@ -38,7 +42,8 @@ pub(super) struct Member {
     news: watch::Receiver<News>,
     deaths: Mutex<UnboundedReceiver<usize>>,
     /// The launcher's PMI server, which wants to hear of a clean end.
-    pub pmi: Option<Mutex<Pmi>>,
+    pub pmi: Mutex<Option<Pmi>>,
+    runtime: Handle,
 }
 
 impl Member {
@@ -83,7 +88,7 @@ impl Member {
         };
         let ((heard, news), (died, deaths)) = (watch::channel(News::default()), unbounded_channel());
         tokio::spawn(listen(reader, heard, died));
-        Ok(Self { seat, mouth, news, deaths: deaths.into(), pmi: None })
+        Ok(Self { seat, mouth, news, deaths: deaths.into(), pmi: None.into(), runtime: Handle::current() })
     }
 
     /// `None` if the hub has gone.
@@ -100,9 +105,14 @@ async fn listen(mut hub: impl AsyncRead + Unpin, heard: watch::Sender<News>, die
             FromHub::HasFinished(rank, finished) => drop(news.finished.insert(rank, finished)),
             FromHub::MayLeave => news.may_leave = true,
             FromHub::Died(rank) => drop(died.send(rank)),
-            FromHub::Abort(code) => std::process::exit(abort_status(code).into()),
+            FromHub::Abort(code) => news.aborted_with = Some(abort_status(code)),
             FromHub::Seated { .. } => {}
         });
+        let aborted_with = heard.borrow().aborted_with;
+        if let Some(status) = aborted_with {
+            tokio::time::sleep(SPREADING_TIME).await;
+            std::process::exit(status.into());
+        }
     }
     // Rank 0 leaves in good order only after all others.
     let _ = died.send(0);
@@ -124,9 +134,9 @@ impl Bootstrap for Member {
     async fn finish(&self) {
         self.mouth.say(&ToHub::Finished);
         self.hear(|news| news.may_leave.then_some(())).await;
-        if let Some(pmi) = &self.pmi {
+        if let Some(mut pmi) = self.pmi.lock().await.take() {
             // If the launcher has gone, nobody is left to mind.
-            let _ = pmi.lock().await.finalize().await;
+            let _ = self.runtime.spawn(async move { pmi.finalize().await }).await;
         }
     }
 
@@ -138,7 +148,11 @@ impl Bootstrap for Member {
         self.hear(|news| news.finished.get(&process.rank()).copied()).await.unwrap_or(false)
     }
 
-    fn report_loss(&self, _: ProcessId) {}
+    fn report_loss(&self, _: ProcessId) {
+        if let Some(status) = self.news.borrow().aborted_with {
+            std::process::exit(status.into());
+        }
+    }
 
     fn abort(&self, code: i32) -> ! {
         let _ = std::io::stdout().flush();

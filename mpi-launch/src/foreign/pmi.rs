@@ -49,7 +49,7 @@ pub(super) async fn join(
             Dialer::new(pass.credentials.clone()).call(pass.credentials.me.with_rank(0), &address).await;
         Member::visit(hub.map_err(|cause| format!("rank 0 cannot be reached: {cause}"))?, pass, me).await?
     };
-    member.pmi = Some(pmi.into());
+    member.pmi = Some(pmi).into();
     Ok(member)
 }
 

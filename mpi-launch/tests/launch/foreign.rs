@@ -112,9 +112,9 @@ fn a_job_that_cannot_meet_says_why() {
 }
 
 fn a_launcher_that_cannot_be_used_gives_advice() {
-    for name in ["count", "embedded"] {
+    for (name, status) in [("count", 1), ("embedded", 101)] {
         let mut task = bare(name);
         task.env("SLURM_STEP_ID", "0").env("SLURM_STEP_NUM_TASKS", "4");
-        assert!(run(task).failed(1, &["srun --mpi=pmi2"]).stdout.is_empty());
+        assert!(run(task).failed(status, &["srun --mpi=pmi2"]).stdout.is_empty());
     }
 }
