@@ -1,6 +1,6 @@
 //! The operation that sends one message.
 
-use super::frame::Label;
+use super::frame::{Label, Lane};
 use super::outbound::{Owned, Step, Transfer, TransferId};
 use super::{Operation, PeerId, Spin, State, WaiterId};
 use crate::buffer::bytes_of;
