@@ -23,6 +23,8 @@ async fn main(world: Comm) -> Result<()> {
             }
         }
         ["chat", until] => chat(&world, until.as_ref()).await?,
+        ["call", when] => call(&world, when.as_ref()).await?,
+        ["flood", until] => flood(&world, until.as_ref()).await?,
         ["survive"] => survive(&world).await?,
         ["all_reduce"] => {
             ensure!(world.all_reduce(rank, op::sum).await? == size * (size - 1) / 2);
@@ -68,6 +70,41 @@ async fn chat(world: &Comm, until: &Path) -> Result<()> {
     ready(world).await?;
     while world.all_reduce(u8::from(until.exists()), op::max).await? == 0 {
         tokio::time::sleep(PAUSE).await;
+    }
+    Ok(())
+}
+
+/// Once the file exists, rank 0 makes the first call to rank 1.
+async fn call(world: &Comm, when: &Path) -> Result<()> {
+    println!("ready {}", world.rank());
+    while !when.exists() {
+        tokio::time::sleep(PAUSE).await;
+    }
+    if world.rank() == 0 {
+        world.send(1, 0, &()).await?;
+        world.recv::<()>(1, 0).await?;
+    } else {
+        // A receive would call too.
+        while world.try_probe(async_mpi::Any, 0)?.is_none() {
+            tokio::time::sleep(PAUSE).await;
+        }
+        world.send(0, 0, &()).await?;
+    }
+    Ok(())
+}
+
+/// Rank 0 always has more for rank 1 than a socket holds, until the file exists.
+async fn flood(world: &Comm, until: &Path) -> Result<()> {
+    ready(world).await?;
+    let mut block = vec![1u8; 1 << 20];
+    while block[0] == 1 {
+        if world.rank() == 0 {
+            block[0] = u8::from(!until.exists());
+            world.send_slice(1, 0, &block).await?;
+            tokio::time::sleep(PAUSE).await;
+        } else {
+            world.recv_into(0, 0, &mut block).await?;
+        }
     }
     Ok(())
 }
