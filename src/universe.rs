@@ -53,7 +53,8 @@ impl Universe {
         Builder::default()
     }
 
-    /// A whole job of `ranks` inside this process, in rank order, that talks through memory.
+    /// A whole job of `ranks` inside this process, in rank order, that talks through memory. To
+    /// spawn, its ranks need a transport that leaves the process: see [`local_with`](Self::local_with).
     pub fn local(ranks: usize) -> Result<Vec<Self>> {
         let transport = MemoryTransport::default();
         Self::local_with(ranks, |_| Self::builder().transport(transport.clone()))

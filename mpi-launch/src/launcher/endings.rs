@@ -66,8 +66,7 @@ impl Supervisor {
         if !is_clean {
             self.spread(process);
         } else if self.roster.worlds[&self.roster.first].members.iter().all(|it| it.finished == Some(false)) {
-            // Spawned ranks have taken the place of all that there were.
-            self.first_death = None;
+            self.has_heir = true;
         }
         self.check_for_deserter(job);
         self.inquests.retain(|&job| !self.roster.worlds.get(&job).is_none_or(|world| world.stopping));
@@ -254,7 +253,7 @@ impl Supervisor {
         let first = self.roster.first;
         let has_survivor = (self.roster.worlds[&first].members.iter())
             .any(|member| member.finished == Some(true) && member.fate.exit == Some(Exit::Code(0)));
-        let no_survivor = self.first_death.take().filter(|_| !has_survivor).map(|first| {
+        let no_survivor = self.first_death.take().filter(|_| !has_survivor && !self.has_heir).map(|first| {
             Failure::new(first.status, format!("no rank finished; the first failure was that {first}"))
         });
         let failure = self.result.take().or_else(|| Some(self.roster.describe(self.roster.cause(first)?)));

@@ -47,6 +47,8 @@ pub(super) struct Supervisor {
     pub result: Option<Failure>,
     /// The first one that the first job has survived.
     pub first_death: Option<Failure>,
+    /// A spawned rank has succeeded after all ranks of the first job had died.
+    pub has_heir: bool,
     /// A signal or the time limit has told the ranks to end.
     asked_to_end: bool,
     /// Ctrl-Z has come, and nothing has continued the job since.
@@ -69,6 +71,7 @@ impl Supervisor {
             inquests: Vec::new(),
             result: None,
             first_death: None,
+            has_heir: false,
             asked_to_end: false,
             suspending: false,
         })

@@ -1,6 +1,7 @@
 //! The `mpi-launch` command, run as a user runs it. This program is also the ranks' program.
 
 mod endings;
+mod families;
 mod foreign;
 mod joining;
 mod options;
@@ -33,11 +34,18 @@ fn main() -> ExitCode {
             Ok(())
         })
     };
-    let trials =
-        [endings::TESTS, foreign::TESTS, joining::TESTS, options::TESTS, spawning::TESTS, streams::TESTS]
-            .into_iter()
-            .flatten()
-            .map(trial)
-            .collect();
+    let trials = [
+        endings::TESTS,
+        families::TESTS,
+        foreign::TESTS,
+        joining::TESTS,
+        options::TESTS,
+        spawning::TESTS,
+        streams::TESTS,
+    ]
+    .into_iter()
+    .flatten()
+    .map(trial)
+    .collect();
     libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
 }

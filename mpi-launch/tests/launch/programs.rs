@@ -33,7 +33,7 @@ pub fn main() -> ExitCode {
             std::thread::sleep(Duration::from_millis(50));
             ExitCode::from(7)
         }
-        _ => rank(),
+        other => crate::families::program(other).unwrap_or_else(rank),
     }
 }
 
