@@ -1,9 +1,10 @@
 //! Heat spreads over a square plate whose edges are held at zero. Each rank takes Jacobi steps on one block
 //! of the plate and swaps borders with its neighbours. The result must match a serial run bit for bit.
+//! Its snapshots hold the plate as one array, so it can be restarted on any number of ranks.
 //!
 //! `heat [SIDE] [STEPS]`
 
-use async_mpi::Comm;
+use async_mpi::{Checkpoint, Checkpointer, Comm, Reader, Writer};
 use std::ops::Range;
 use std::time::Instant;
 
@@ -21,17 +22,21 @@ async fn main(world: Comm) -> anyhow::Result<()> {
     let extent_at = |[row, column]: [usize; 2]| [share(row, down), share(column, across)];
     let started = Instant::now();
 
-    let mut block = Block::new(extent_at(grid.coords()));
-    for _ in 0..steps {
+    let mut block = Block::new(side, extent_at(grid.coords()));
+    let mut checkpoints = Checkpointer::new(&world).await?;
+    checkpoints.restore(&mut block).await?;
+    while block.steps < steps {
+        checkpoints.safe_point(&block).await?;
         // Ghost cells at the plate's edge have no neighbour to fill them, so they stay at zero.
         grid.exchange_halo(&mut block.field, block.shape, 1).await?;
         block.step();
     }
+    checkpoints.finish(&block).await?;
     let elapsed = started.elapsed();
 
     let temperatures: Vec<f64> = block.temperatures(block.extent.clone()).collect();
     if let Some(blocks) = grid.gather(0, temperatures).await? {
-        let mut plate = Block::new([0..side, 0..side]);
+        let mut plate = Block::new(side, [0..side, 0..side]);
         for _ in 0..steps {
             plate.step();
         }
@@ -53,6 +58,8 @@ async fn main(world: Comm) -> anyhow::Result<()> {
 
 /// A rectangle of the plate, stored row by row inside a border of ghost cells.
 struct Block {
+    side: usize,
+    steps: u64,
     /// The plate's rows and columns that this block owns.
     extent: [Range<usize>; 2],
     /// The numbers of rows and columns in `field`, ghost cells included.
@@ -62,10 +69,10 @@ struct Block {
 }
 
 impl Block {
-    fn new(extent: [Range<usize>; 2]) -> Self {
+    fn new(side: usize, extent: [Range<usize>; 2]) -> Self {
         let shape = extent.clone().map(|range| range.len() + 2);
         let zeros = vec![0.0; shape[0] * shape[1]];
-        let mut block = Self { extent, shape, field: zeros.clone(), next_field: zeros };
+        let mut block = Self { side, steps: 0, extent, shape, field: zeros.clone(), next_field: zeros };
         for (row, column) in cells(block.extent.clone()) {
             // A rough, lopsided start makes a misplaced ghost cell show in the very first step.
             let index = block.index(row, column);
@@ -85,6 +92,7 @@ impl Block {
             }
         }
         std::mem::swap(&mut self.field, &mut self.next_field);
+        self.steps += 1;
     }
 
     fn temperatures(&self, extent: [Range<usize>; 2]) -> impl Iterator<Item = f64> {
@@ -95,6 +103,25 @@ impl Block {
     fn index(&self, row: usize, column: usize) -> usize {
         let [rows, columns] = &self.extent;
         (row - rows.start + 1) * self.shape[1] + (column - columns.start + 1)
+    }
+}
+
+impl Checkpoint for Block {
+    async fn save(&self, writer: &mut Writer) -> async_mpi::Result<()> {
+        let [rows, columns] = self.extent.clone();
+        let rows = rows.map(|row| &self.field[self.index(row, columns.start)..][..columns.len()]);
+        writer.common("steps", &self.steps)?;
+        writer.block_from("temperature", [self.side; 2], self.extent.clone(), rows)
+    }
+
+    async fn load(&mut self, reader: &mut Reader) -> async_mpi::Result<()> {
+        let [rows, columns] = self.extent.clone();
+        for row in rows {
+            let start = self.index(row, columns.start);
+            let cells = &mut self.field[start..][..columns.len()];
+            reader.block_into("temperature", [row..row + 1, columns.clone()], cells)?;
+        }
+        reader.value("steps").map(|steps| self.steps = steps)
     }
 }
 

@@ -1,11 +1,10 @@
 //! Rank 0 sends a counter to rank 1, which checks that it sees each number once and in order. The
-//! other ranks have nothing to do, and finish at once.
+//! other ranks have nothing to do, and finish at once. It can be checkpointed and restarted.
 //!
 //! `send_recv [COUNT] [MILLISECONDS BETWEEN MESSAGES]`
 
 use anyhow::{Result, ensure};
-use async_mpi::Comm;
-use futures::TryStreamExt;
+use async_mpi::{Checkpointer, Comm};
 use std::time::Duration;
 
 const TAG: u32 = 10;
@@ -16,20 +15,19 @@ async fn main(world: Comm) -> Result<()> {
     let (count, pause) = (argument(1, 10)?, Duration::from_millis(argument(2, 100)?));
     ensure!(world.size() >= 2, "this needs two ranks");
 
-    if world.rank() == 0 {
-        for number in 1..=count {
-            world.send(1, TAG, &number).await?;
+    let (mut checkpoints, mut last) = (Checkpointer::new(&world).await?, 0);
+    checkpoints.restore(&mut last).await?;
+    while world.rank() < 2 && last < count {
+        checkpoints.safe_point(&last).await?;
+        last += 1;
+        if world.rank() == 0 {
+            world.send(1, TAG, &last).await?;
             tokio::time::sleep(pause).await;
-        }
-    } else if world.rank() == 1 {
-        // The stream ends when rank 0 has finished.
-        let (mut numbers, mut seen) = (world.incoming::<u64>(0, TAG), 0);
-        while let Some((number, _)) = numbers.try_next().await? {
-            seen += 1;
-            ensure!(number == seen, "received {number} in place of {seen}");
+        } else {
+            let (number, _) = world.recv::<u64>(0, TAG).await?;
+            ensure!(number == last, "received {number} in place of {last}");
             println!("received {number}");
         }
-        ensure!(seen == count, "received {seen} numbers of {count}");
     }
     Ok(())
 }

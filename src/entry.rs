@@ -130,6 +130,7 @@ fn be_rank<F: Future<Output: Outcome>>(test: Option<&str>, rank: impl FnOnce(Com
     let runtime = runtime.enable_all().build()?;
     match catch_unwind(AssertUnwindSafe(|| runtime.block_on(rank(universe.world())).failure())) {
         Ok(None) => {}
+        Ok(Some(error)) if mpi_core::circle::is_farewell(&universe.world(), &error) => {}
         Ok(Some(error)) => {
             if member.report_failure() {
                 std::thread::sleep(VICTIM_SILENCE);

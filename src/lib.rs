@@ -44,6 +44,7 @@ mod universe;
 
 pub use bytemuck::Pod;
 pub use bytes::Bytes;
+pub use mpi_ckpt::{Checkpoint, Checkpointer, Reader, Start, Writer};
 pub use mpi_core::{
     Agreement, Algorithm, Any, Buffer, CartComm, Comm, Command, Endpoint, Error, ErrorKind, Group, InterComm,
     MaybeRank, Port, Request, Result, Root, Source, Status, Strided, Tag,
@@ -52,6 +53,12 @@ pub use mpi_core::{futures as future, op};
 pub use mpi_macros::{main, test};
 pub use pool::Pool;
 pub use universe::{Builder, Universe};
+
+/// A [`Checkpointer`]'s settings, and a look at its snapshots.
+pub mod checkpoint {
+    pub use mpi_ckpt::store::{Manifest, all_snapshots, verify};
+    pub use mpi_ckpt::{Settings, SignalAction};
+}
 
 /// The built-in transports, and what it takes to write another. [`conformance`] tests one.
 pub mod transport {

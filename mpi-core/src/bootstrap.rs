@@ -58,6 +58,24 @@ pub trait Bootstrap: Send + Sync + 'static {
     async fn next_death(&self) -> ProcessId {
         std::future::pending().await
     }
+
+    /// Tells the launcher something, in order with all else that this rank says. Returns false if no launcher
+    /// listens to that topic.
+    fn report(&self, _topic: Topic, _bytes: Bytes) -> bool {
+        false
+    }
+
+    /// The next thing that the launcher says on a topic. Dropping the future loses nothing.
+    async fn next_order(&self, _topic: Topic) -> Bytes {
+        std::future::pending().await
+    }
+}
+
+/// A matter on which a layer above the engine talks to the launcher, in words of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Topic {
+    /// Checkpoints.
+    Snapshots,
 }
 
 /// What to spawn. The programs' ranks are numbered in their order, in one new world.

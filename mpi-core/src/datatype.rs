@@ -103,7 +103,8 @@ fn element(mut name: &str) -> &str {
     }
 }
 
-fn without_paths(name: &str) -> impl Iterator<Item = &str> {
+/// The pieces of a type's name, without its module paths.
+pub fn without_paths(name: &str) -> impl Iterator<Item = &str> {
     name.split_inclusive(|c: char| !(c.is_alphanumeric() || c == '_')).filter(|piece| !piece.ends_with(':'))
 }
 

@@ -38,6 +38,13 @@ pub enum ErrorKind {
     Finalized,
     /// A job could not be started, joined or connected to.
     Launch,
+    /// A snapshot could not be taken, or does not suit the program that is to restore it.
+    Snapshot,
+    /// A file of a snapshot is missing or has changed.
+    Damaged,
+    /// This rank is to end, and that is no failure: the job is stopped after a snapshot, or the rank had
+    /// ended before the one that is restored.
+    Finished,
     /// An error from the operating system.
     Io,
 }

@@ -20,8 +20,12 @@ pub mod transport;
 
 pub use bootstrap::Bootstrap;
 pub use buffer::Buffer;
+#[doc(hidden)]
+pub use collective::circle;
 pub use collective::{Agreement, Algorithm, Command, Port};
 pub use comm::{CartComm, Comm, Endpoint, Group, InterComm, Root, Strided, futures};
+#[doc(hidden)]
+pub use datatype::without_paths;
 pub use engine::{Node, Ticker};
 pub use envelope::{Any, MaybeRank, Source, Status, Tag};
 pub use error::{Error, ErrorKind, Result};

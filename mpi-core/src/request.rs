@@ -26,6 +26,7 @@ pub(crate) struct Outcome<T> {
 
 pub(crate) struct Undo<T> {
     pub on: Arc<Channel>,
+    pub _counted: Arc<()>,
     pub receipt: Receipt,
     /// The message's bytes, where the result does not hold them.
     pub encoding: Encoding,
@@ -65,6 +66,7 @@ enum Progress<T> {
     Running {
         task: Arc<Task<Outcome<T>>>,
         channel: Arc<Channel>,
+        _counted: Arc<()>,
         wait: Option<Wait<Arc<Channel>, Completion<T>>>,
     },
 }
@@ -74,7 +76,12 @@ impl<T> Unpin for Request<T> {}
 impl<T: Send + 'static> Request<T> {
     pub(crate) fn start(on: &Endpoint, future: impl Future<Output = Outcome<T>> + Send + 'static) -> Self {
         let task = Task::start(&on.channel.engine, Box::pin(future));
-        Self(Progress::Running { task, channel: on.channel.clone(), wait: None })
+        Self(Progress::Running {
+            task,
+            channel: on.channel.clone(),
+            _counted: on.channel.membership.requests.clone(),
+            wait: None,
+        })
     }
 
     /// Allocates nothing if the first poll finishes.
@@ -111,7 +118,7 @@ impl<T> Future for Request<T> {
                 outcome.take().expect("a request was polled after it had finished")
             }
             Progress::Reclaimed(future) => ready!(crate::sync::lock(future).as_mut().poll(cx)),
-            Progress::Running { task, channel, wait } => {
+            Progress::Running { task, channel, wait, .. } => {
                 if !task.is_done() {
                     let driving =
                         wait.get_or_insert_with(|| Wait::new(channel.clone(), Completion(task.clone())));

@@ -6,6 +6,7 @@
 mod algorithms;
 mod birth;
 mod call;
+pub mod circle;
 mod counts;
 mod dispatch;
 mod dynamic;

@@ -25,7 +25,7 @@ macro_rules! kinds {
 
 kinds! {
     Barrier "barrier" Spawn "spawn" Accept "accept" Connect "connect" CreateIntercomm "create_intercomm"
-    Disconnect "disconnect" Merge "merge" Shrink "shrink" Duplicate "duplicate" Split "split"
+    Disconnect "disconnect" Merge "merge" Shrink "shrink" Snapshot "checkpointer" Duplicate "duplicate" Split "split"
     Broadcast "broadcast" Gather "gather" Scatter "scatter" AllGather "all_gather" AllToAll "all_to_all"
     GatherVec "gather_vec" ScatterVec "scatter_vec" AllGatherVec "all_gather_vec" AllToAllVec "all_to_all_vec"
     Sparse "sparse_all_to_all" Reduce "reduce" AllReduce "all_reduce" ReduceScatter "reduce_scatter"

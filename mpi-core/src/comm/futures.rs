@@ -83,7 +83,13 @@ impl<T: Pod + Send> RecvVec<T> {
         Poll::Ready(Outcome::received(received.map(|()| {
             let (items, receipt) = self.0.operation.output();
             let bytes = |(items, _): (Vec<T>, Status), _| bytes_of(&items).to_vec();
-            let undo = Undo { on: self.0.on.clone(), receipt, encoding: Encoding::new(), bytes };
+            let undo = Undo {
+                on: self.0.on.clone(),
+                _counted: self.0.on.membership.requests.clone(),
+                receipt,
+                encoding: Encoding::new(),
+                bytes,
+            };
             ((items, receipt.status(&self.0.on)), undo)
         })))
     }
@@ -112,8 +118,13 @@ impl<T: DeserializeOwned> RecvValue<T> {
     pub(super) fn poll_outcome(&mut self, cx: &mut Context<'_>) -> Poll<Outcome<(T, Status)>> {
         let received = ready!(self.poll_decoded(cx));
         Poll::Ready(Outcome::received(received.map(|(value, encoding, receipt)| {
-            let undo =
-                Undo { on: self.0.on.clone(), receipt, encoding, bytes: |_, encoding| encoding.into_vec() };
+            let undo = Undo {
+                on: self.0.on.clone(),
+                _counted: self.0.on.membership.requests.clone(),
+                receipt,
+                encoding,
+                bytes: |_, encoding| encoding.into_vec(),
+            };
             ((value, receipt.status(&self.0.on)), undo)
         })))
     }

@@ -15,6 +15,8 @@ pub(crate) struct Membership {
     pub history: History,
     /// The number of the next `agree` or `shrink`.
     pub agreements: AtomicU32,
+    /// Each request that is running, or holds a message, has a clone.
+    pub requests: Arc<()>,
     /// These three change only under the engine's lock. This is the count of ended peers when the
     /// user last acknowledged failures.
     pub acknowledged: AtomicUsize,
@@ -53,9 +55,18 @@ impl Purpose {
 
 impl Membership {
     pub fn new(engine: Arc<Engine>, context: u64, members: Group) -> Arc<Self> {
-        let (history, agreements, acknowledged, standing, bond) = Default::default();
-        let new =
-            Arc::new(Self { engine, context, members, history, agreements, acknowledged, standing, bond });
+        let (history, requests, agreements, acknowledged, standing, bond) = Default::default();
+        let new = Arc::new(Self {
+            engine,
+            context,
+            members,
+            history,
+            requests,
+            agreements,
+            acknowledged,
+            standing,
+            bond,
+        });
         new.engine.with(|state| state.register(&new));
         new
     }

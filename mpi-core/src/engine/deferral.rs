@@ -55,7 +55,7 @@ impl State {
     fn post_note(&mut self) {
         let Some((lane, pattern, terms)) = self.deferrals.note.take() else { return };
         self.deferrals.open = false;
-        let waiter = self.waiters.add(false, self.latest_polled);
+        let waiter = self.waiters.add(pattern.context(), false, self.latest_polled);
         let slot = self.post(lane, pattern, terms, waiter);
         self.step_back(waiter);
         self.deferrals.posted.push_back((self.deferrals.latest, waiter, slot));

@@ -18,6 +18,7 @@ impl Operation for Finalize {
 
     fn begin(&mut self, _: &Channel, state: &mut State, _: WaiterId) -> Result<Option<PeerId>> {
         state.closed = true;
+        state.wake_mourners();
         state.waiters.wake_all();
         for &id in &state.met {
             let peer = state.peers.get(id);
@@ -57,6 +58,7 @@ impl State {
     /// Closes every link without waiting. What a link takes at once is still delivered.
     pub(super) fn shut_down(&mut self) {
         (self.closed, self.gone) = (true, true);
+        self.wake_mourners();
         for id in self.met.clone() {
             let mut before = None;
             while before.replace(self.moved) != Some(self.moved) {

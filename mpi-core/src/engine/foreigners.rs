@@ -76,6 +76,10 @@ impl Foreigners {
         self.get(peer).is_some_and(|foreigner| foreigner.releasing)
     }
 
+    pub fn any_job_is_tied(&self) -> bool {
+        !self.by_job.is_empty()
+    }
+
     pub fn is_untied(&self, peer: PeerId) -> bool {
         self.get(peer).is_some_and(|foreigner| foreigner.ties == 0)
     }

@@ -47,15 +47,17 @@ pub(super) enum Kind {
     /// The sender has no communicator with the receiver any more. The answer is `Keep`, or the link's end.
     Release,
     Keep,
+    /// Calls a rank to the vote of a context that has number `tag`.
+    Summons,
 }
 
 impl Kind {
     #[inline(always)]
     pub fn of(header: &Header) -> Option<Self> {
         use Kind::*;
-        const ALL: [Kind; 17] = [
+        const ALL: [Kind; 18] = [
             Whole, Begin, Data, Block, Pull, Taken, Credit, TypeName, Poison, Claim, Welcome, Goodbye,
-            Revoke, Confirm, Confirmed, Release, Keep,
+            Revoke, Confirm, Confirmed, Release, Keep, Summons,
         ];
         ALL.get(usize::from(header.0[0] as u8).wrapping_sub(1)).copied()
     }
@@ -131,6 +133,10 @@ pub(super) fn poison(context: u64, sequence: u32) -> Header {
 
 pub(super) fn revoke(context: u64) -> Header {
     Header([Kind::Revoke as u64, context, 0, 0])
+}
+
+pub(super) fn summons(context: u64, vote: u32) -> Header {
+    Header([Kind::Summons as u64, context, vote.into(), 0])
 }
 
 impl Header {

@@ -177,6 +177,7 @@ impl State {
                 self.waiters.wake_all();
             }
             Kind::Release => self.hear_release(from),
+            Kind::Summons => self.hear_call_to_vote(header.envelope(from).context, header.envelope(from).tag),
             Kind::Keep => self.hear_keep(from),
             Kind::Claim => self.check_claim(from, header),
             Kind::Goodbye => self.peer_finished(from),
@@ -212,6 +213,9 @@ impl State {
         peer.accounts[lane as usize].held += charge;
         if offered {
             self.note_offer(from, id);
+            if lane == Lane::User && self.is_hoarding(from) {
+                self.absorb(from, id);
+            }
         }
         let message = Message::new(header.envelope(from), order, header.datatype(), Body::Arrival(id));
         Ok(self.admit(lane, message))

@@ -79,6 +79,12 @@ impl Mailbox {
         self.last_order
     }
 
+    /// Returns the first of `count`.
+    pub fn reserve_orders(&mut self, count: u64) -> u64 {
+        self.last_order += count;
+        self.last_order - count + 1
+    }
+
     /// Gives a new or returned message to the earliest receive that takes it, and says whose that
     /// is. Otherwise it joins the queue.
     #[inline(always)]

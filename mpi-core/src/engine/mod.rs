@@ -9,6 +9,7 @@ mod background;
 mod bell;
 mod card;
 mod credit;
+mod cut;
 mod deferral;
 mod discard;
 mod errands;
@@ -45,6 +46,7 @@ mod waiters;
 
 pub use background::Ticker;
 pub(crate) use card::Place;
+pub use cut::Letter;
 pub(crate) use exchange::Exchange;
 pub(crate) use foreigners::{Contact, Who};
 pub(crate) use frame::{Label, Lane};
@@ -84,6 +86,8 @@ pub(crate) struct Engine {
     cards: Arc<[Bytes]>,
     pub heap: Option<Arc<dyn Heap>>,
     pub bootstrap: Arc<dyn Bootstrap>,
+    /// The text of the error that has told this rank to end.
+    pub farewell: std::sync::OnceLock<String>,
     /// It holds the engine in turn, until the [`Node`] is dropped.
     parent: Mutex<Option<InterComm>>,
 }
@@ -106,6 +110,7 @@ impl Engine {
             heap,
             bootstrap,
             parent: Mutex::default(),
+            farewell: Default::default(),
         }
     }
 

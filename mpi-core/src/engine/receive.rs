@@ -475,7 +475,7 @@ impl State {
         self.admit_again(lane, message);
     }
 
-    fn admit_again(&mut self, lane: Lane, message: Message) {
+    pub(super) fn admit_again(&mut self, lane: Lane, message: Message) {
         // A deferred receive has a claim to whatever came before this message came back.
         self.post_deferred();
         self.mailbox.admit(lane, message, &mut self.waiters);

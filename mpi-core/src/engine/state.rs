@@ -3,6 +3,7 @@
 use super::PeerId;
 use super::bell::{Bell, Pace};
 use super::credit::{Limits, Offers};
+use super::cut::Cuts;
 use super::deferral::Deferrals;
 use super::foreigners::Foreigners;
 use super::mailbox::Mailbox;
@@ -55,6 +56,7 @@ pub(crate) struct State {
     pub(crate) peers_ended: usize,
     pub(super) foreigners: Foreigners,
     pub(super) ports: Ports,
+    pub(super) cuts: Cuts,
     pub(super) revocations: Revocations,
     pub(super) poisons: Poisons,
     /// By context.
@@ -93,6 +95,7 @@ impl State {
             peers_ended: 0,
             foreigners: Foreigners::after(seat.size),
             ports: Ports::new(),
+            cuts: Cuts::default(),
             revocations: Revocations::new(),
             poisons: Poisons::default(),
             channels: HashMap::new(),

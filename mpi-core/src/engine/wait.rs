@@ -151,7 +151,7 @@ impl<H: Deref<Target = Channel>, O: Operation> Wait<H, O> {
             if state.closed && !operation.outlives_finalize(state) {
                 return Poll::Ready(Err(finalized()));
             }
-            let me = state.waiters.add(in_request, engine.operations_made());
+            let me = state.waiters.add(on.membership.context, in_request, engine.operations_made());
             let result = match operation.begin(on, state, me) {
                 Ok(link) => {
                     may_spin = spin.is_allowed(state);

@@ -26,6 +26,8 @@ pub(super) enum Role {
 
 #[derive(Default)]
 struct Waiter {
+    /// The context of its communicator.
+    communicator: u64,
     /// `None` while it is being polled, or is sure to be.
     waker: Option<Waker>,
     in_request: bool,
@@ -82,9 +84,15 @@ impl Waiters {
     }
 
     #[inline(always)]
-    pub fn add(&mut self, in_request: bool, made: u32) -> WaiterId {
+    pub fn add(&mut self, communicator: u64, in_request: bool, made: u32) -> WaiterId {
         self.in_requests += usize::from(in_request);
-        self.all.insert(Waiter { in_request, made_at_first: made, made_at_last: made, ..Waiter::default() })
+        self.all.insert(Waiter {
+            communicator,
+            in_request,
+            made_at_first: made,
+            made_at_last: made,
+            ..Waiter::default()
+        })
     }
 
     /// Starts a poll. The old waker is returned, to be dropped outside the lock.
@@ -187,6 +195,15 @@ impl Waiters {
             fn wake(self: Arc<Self>) {}
         }
         self.due.extend(value.map(|value| Arc::new(Keeper(value)).into()));
+    }
+
+    pub fn wake_later(&mut self, waker: Option<Waker>) {
+        self.due.extend(waker);
+    }
+
+    /// The contexts of those on which some future waits.
+    pub fn communicators(&self) -> hashbrown::HashSet<u64> {
+        self.all.ids_where(|_| true).into_iter().map(|id| self.all[id].communicator).collect()
     }
 
     pub fn wake_all(&mut self) {

@@ -15,18 +15,26 @@ use crate::collective::Call;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-/// `decide` gets each rank's contribution, or `None` where it has ended without one.
-pub(super) async fn agree<C, T>(
+/// `decide` gets each rank's contribution, or `None` where it has ended without one. With `summons`, the
+/// ranks that are waited for are told so.
+pub async fn agree<C, T>(
     call: &Call,
     mine: &C,
     decide: impl FnOnce(Vec<Option<C>>) -> T + Send,
+    summons: bool,
 ) -> Result<T>
 where
     C: Serialize + DeserializeOwned + Send + Sync,
     T: Serialize + DeserializeOwned + Send,
 {
     let ((rank, size), mine, mut value) = (call.place(), encode(mine)?, None);
+    let summon = |ranks: std::ops::Range<usize>| {
+        for peer in ranks.filter(|_| summons).filter_map(|rank| call.on.find_peer(rank)) {
+            call.on.engine.with(|state| state.call_to_vote(peer, call.on.context, call.sequence()));
+        }
+    };
     for leader in 0..rank {
+        summon(leader..leader + 1);
         tell(call, leader, &mine).await?;
         let Some(proposed) = hear(call, leader).await? else { continue };
         if hear(call, leader).await?.is_some() {
@@ -36,6 +44,7 @@ where
         }
         value = Some(proposed);
     }
+    summon(rank + 1..size);
     let value = match value {
         Some(value) => value,
         None => {

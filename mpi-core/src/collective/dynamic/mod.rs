@@ -11,6 +11,7 @@ mod regrouping;
 mod roster;
 mod spawn;
 
+pub(super) use agreement::agree as consensus;
 pub use port::Port;
 pub use recovery::Agreement;
 pub use spawn::Command;

@@ -68,7 +68,7 @@ where
         // Wrapped, since the encoding cannot tell `Some(None)` from `None`.
         (Vec::from_iter(sides.iter().map(|side| and(side).map(|flag| (flag,)))), Vec::from_iter(failed))
     };
-    let (flags, failed) = agree(call, &mine, decide).await?;
+    let (flags, failed) = agree(call, &mine, decide, false).await?;
     Ok((flags.into_iter().map(|flag| flag.map(|(flag,)| flag)).collect(), failed))
 }
 

@@ -56,6 +56,10 @@ impl Pattern {
         }
     }
 
+    pub fn context(&self) -> u64 {
+        self.fixed.context
+    }
+
     #[inline(always)]
     pub fn peer(&self) -> Option<PeerId> {
         (self.shape & ANY_PEER == 0).then_some(self.fixed.peer)

@@ -1,0 +1,105 @@
+//! Choosing the snapshots that a run resumes from, and restoring the newest that is sound.
+
+use crate::desk::{Desk, Report};
+use crate::round::Rounds;
+use crate::settings::Identity;
+use crate::store::{Recipe, Series};
+use crate::{Checkpoint, Reader, Settings, refusal, say};
+use mpi_core::circle::{Circle, Letter};
+use mpi_core::{Comm, Error, ErrorKind, Result};
+use std::path::{Path, PathBuf};
+
+/// Where this run saves, and the snapshots that it may resume from, newest first. One rank looks.
+pub(crate) async fn choose(
+    circle: &Circle,
+    comm: &Comm,
+    known: Result<(&Settings, &Recipe)>,
+) -> Result<(Series, Vec<PathBuf>)> {
+    let mine = known.as_ref().map(drop).map_err(Clone::clone);
+    let decide = |votes: Vec<Option<Result<()>>>| {
+        votes.into_iter().flatten().collect::<Result<()>>()?;
+        let (settings, recipe) = known?;
+        // A spawned job cannot be told from its siblings, and is run again only as a part of its parent.
+        let is_spawned = circle.bootstrap().letter().is_some();
+        let programs =
+            Vec::from_iter(recipe.programs.iter().map(|program| (&program.path, &program.arguments)));
+        let particulars = rmp_serde::to_vec(&(programs, comm.group().world_rank(0))).map_err(refusal)?;
+        let identity = Identity::of_this_job(&particulars)?.filter(|_| !is_spawned);
+        match (&settings.resume, identity) {
+            (Some(path), identity) => {
+                Series::resume(path, &settings.directory, identity.is_some_and(|it| it.is_rerun))
+            }
+            (None, Some(Identity { key, is_rerun })) => Series::of_job(&settings.directory, &key, is_rerun),
+            (None, None) => Ok((Series::new(&settings.directory, &recipe.name())?, Vec::new())),
+        }
+    };
+    circle.vote(mine, decide).await?
+}
+
+/// Returns whether this rank had ended before the snapshot.
+pub(crate) async fn restore(
+    rounds: &Rounds,
+    candidates: &[PathBuf],
+    state: &mut impl Checkpoint,
+) -> Result<bool> {
+    let (circle, mut damages) = (&rounds.circle, Vec::new());
+    for path in candidates {
+        let loaded = load(rounds, path, state).await;
+        // The places are taken before any rank can go on and send.
+        let places = loaded.as_ref().ok().and_then(Option::as_ref).map(|saved| {
+            Vec::from_iter(saved.iter().map(|(_, letters)| circle.reserve_places(letters.len())))
+        });
+        let judge = |votes: Vec<Option<Result<()>>>| {
+            let mut errors = Vec::from_iter(votes.into_iter().flatten().filter_map(Result::err));
+            errors.sort_by_key(|error| error.kind() != ErrorKind::Damaged);
+            match errors.first() {
+                None => {
+                    say(format!("resuming from {}", path.display()));
+                    Desk(circle.bootstrap()).report(&Report::Resumed(path.clone()));
+                }
+                Some(error) if error.kind() == ErrorKind::Damaged => say(format!("stepping back: {error}")),
+                Some(_) => {}
+            }
+            errors.into_iter().next().map_or(Ok(()), Err)
+        };
+        match circle.vote(loaded.as_ref().map(drop).map_err(Clone::clone), judge).await? {
+            Ok(()) => {
+                let Some((saved, places)) = loaded?.zip(places) else { return Ok(true) };
+                for ((name, letters), first_place) in saved.into_iter().zip(places) {
+                    match rounds.gate.change(|board| board.tracked.get(&name).cloned()) {
+                        Some(comm) => Circle::put_back(&comm, letters, first_place)?,
+                        None => drop(
+                            rounds.gate.change(|board| board.homeless.insert(name, (letters, first_place))),
+                        ),
+                    }
+                }
+                return Ok(false);
+            }
+            Err(error) if error.kind() == ErrorKind::Damaged => damages.push(error.to_string()),
+            Err(error) => return Err(error),
+        }
+    }
+    Err(Error::new(ErrorKind::Damaged, format!("no sound snapshot is left: {}", damages.join("; "))))
+}
+
+/// This rank's saved messages by communicator, or `None` if it had ended.
+async fn load(
+    rounds: &Rounds,
+    path: &Path,
+    state: &mut impl Checkpoint,
+) -> Result<Option<Vec<(String, Vec<Letter>)>>> {
+    let size = rounds.gate.change(|board| board.tracked[""].size());
+    let meter = Desk(rounds.circle.bootstrap()).meter(true);
+    let Some(mut reader) = Reader::open(path, rounds.rank, size, meter)? else { return Ok(None) };
+    let loaded = state.load(&mut reader).await.and_then(|()| reader.letters());
+    // The program may have wrapped the error, or swallowed it.
+    reader.damage().map_or(Ok(()), Err)?;
+    let name_rank = |cause: Error| {
+        Error::about(
+            rounds.rank,
+            cause.kind(),
+            format!("rank {} cannot restore {}: {cause}", rounds.rank, path.display()),
+        )
+    };
+    loaded.map(Some).map_err(name_rank)
+}
