@@ -93,13 +93,13 @@ impl Circle {
     ) -> Result<Result<Vec<Vec<Letter>>, String>> {
         let (tracked, own) =
             (Vec::from_iter(tracked.iter().map(|comm| &*comm.channel)), [self.0.context, sibling.0.context]);
-        let gather = self.0.until(|state| match state.obstacle(tracked[0], &own) {
-            Some(obstacle) => Some(Err(obstacle.into())),
-            None => state
-                .has_gathered(&self.0.group, finished)
-                .then(|| state.letters(&self.0.group, &tracked, &own)),
-        });
-        gather.await
+        if let Some(obstacle) = self.0.engine.with(|state| state.obstacle(tracked[0], &own)) {
+            return Ok(Err(obstacle.into()));
+        }
+        let group = &self.0.group;
+        self.0
+            .until(|state| state.has_gathered(group, finished).then(|| state.letters(group, &tracked, &own)))
+            .await
     }
 
     /// Keeps places for `count` messages ahead of all that arrive from now on, and returns the first.
