@@ -3,7 +3,7 @@
 use crate::Failure;
 use crate::hosts::Binding;
 use bytes::Bytes;
-use mpi_core::bootstrap::SpawnOrder;
+use mpi_core::bootstrap::{SpawnOrder, Topic};
 use mpi_core::transport::{Credentials, ProcessId};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -160,6 +160,7 @@ pub(crate) enum FromRank {
     Spawn(Spawn),
     Tie(u64, bool),
     Kill(u64, Option<usize>),
+    Report(Topic, Bytes),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -179,4 +180,5 @@ pub(crate) enum ToRank {
     SpawnFailed(u64, String),
     HasFinished(ProcessId, bool),
     Died(ProcessId),
+    Order(Topic, Bytes),
 }

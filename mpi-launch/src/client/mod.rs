@@ -1,5 +1,6 @@
 //! A rank's side of its connection to the agent.
 
+mod inbox;
 mod order;
 mod outbox;
 
@@ -9,7 +10,8 @@ use crate::protocol::{Admission, CheckIn, FromRank, TICKET_VARIABLE, ToRank, VER
 use crate::{sys, wire};
 use async_trait::async_trait;
 use bytes::Bytes;
-use mpi_core::bootstrap::{SpawnOrder, Spawned};
+use inbox::Inbox;
+use mpi_core::bootstrap::{SpawnOrder, Spawned, Topic};
 use mpi_core::transport::{ProcessId, Seat};
 use mpi_core::{Bootstrap, Error, ErrorKind, Result};
 use outbox::Outbox;
@@ -32,6 +34,7 @@ struct Questions {
 
 struct Line {
     outbox: Outbox,
+    inbox: Inbox,
     /// `None` once the agent has gone.
     questions: Mutex<Option<Questions>>,
 }
@@ -46,6 +49,8 @@ pub struct Client {
     /// The job of the last loss that was reported, or 0.
     lost_in: AtomicU64,
     test: Option<String>,
+    /// Its launcher is a thread of this process.
+    pub(crate) is_embedded: bool,
 }
 
 impl Client {
@@ -91,10 +96,20 @@ impl Client {
         when_agent_goes: fn(),
     ) -> io::Result<Self> {
         let outbox = Outbox::new(rustix::io::fcntl_dupfd_cloexec(&socket, 0)?.into());
-        let line = Arc::new(Line { outbox, questions: Some(Questions::default()).into() });
+        let line =
+            Arc::new(Line { outbox, inbox: Inbox::default(), questions: Some(Questions::default()).into() });
         let (died, deaths) = mpsc::unbounded_channel();
         let listening = tokio::spawn(line.clone().listen(socket, died, when_agent_goes)).abort_handle();
-        Ok(Self { seat, letter, line, listening, deaths: deaths.into(), lost_in: 0.into(), test: None })
+        Ok(Self {
+            seat,
+            letter,
+            line,
+            listening,
+            deaths: deaths.into(),
+            lost_in: 0.into(),
+            test: None,
+            is_embedded: false,
+        })
     }
 
     /// Says that this process is a test harness, whose spawned copies must run the same `test`.
@@ -168,6 +183,10 @@ impl Line {
                 Some(())
             }
             ToRank::Died(process) => died.send(process).ok(),
+            ToRank::Order(topic, order) => {
+                self.inbox.put(topic, order);
+                Some(())
+            }
         }
     }
 }
@@ -256,6 +275,21 @@ impl Bootstrap for Client {
 
     fn kill(&self, job: u64, rank: Option<usize>) {
         self.say(&FromRank::Kill(job, rank));
+    }
+
+    fn report(&self, topic: Topic, bytes: Bytes) -> bool {
+        let is_served = match topic {
+            // Only a first job can be started again.
+            Topic::Snapshots => false,
+        };
+        if is_served {
+            self.say(&FromRank::Report(topic, bytes));
+        }
+        is_served
+    }
+
+    async fn next_order(&self, topic: Topic) -> Bytes {
+        self.line.inbox.take(topic).await
     }
 
     async fn next_death(&self) -> ProcessId {

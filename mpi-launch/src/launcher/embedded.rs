@@ -37,7 +37,9 @@ impl Embedded {
         for rank in 0..seat.size {
             let ((ours, theirs), mut seat) = (UnixStream::pair()?, seat.clone());
             seat.credentials = seat.credentials.with_rank(rank);
-            clients.push(Client::over(wire::asynchronous(ours)?, seat, None, || {})?);
+            let mut client = Client::over(wire::asynchronous(ours)?, seat, None, || {})?;
+            client.is_embedded = true;
+            clients.push(client);
             sockets.push(theirs);
         }
         let ((events, inbox), (alive, running)) = (unbounded_channel(), watch::channel(()));

@@ -12,12 +12,13 @@ mod roster;
 mod starters;
 mod starting;
 mod supervisor;
+mod topics;
 mod verdict;
 
 pub use embedded::Embedded;
 
 use crate::agent::files::{fill_in, varies};
-use crate::control::{self, Reply, Request};
+use crate::control::{self, Answers, Request};
 use crate::protocol::{ENDING_SIGNALS, Plan, ToLauncher};
 use crate::{Failure, Job, signals, sys};
 use agents::Agents;
@@ -30,7 +31,6 @@ use std::path::{PathBuf, absolute};
 use std::time::Duration;
 use supervisor::Supervisor;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
-use tokio::sync::oneshot;
 use tokio::task::LocalSet;
 
 /// A start that takes this long shows its progress.
@@ -55,7 +55,7 @@ enum Event {
     /// The rank left a job that survives it, and has had its time to exit.
     Lingers(ProcessId),
     SlowStart,
-    Asked(Request, oneshot::Sender<Reply>),
+    Asked(Request, Answers),
     Suspend,
     GiveUp,
 }

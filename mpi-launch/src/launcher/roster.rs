@@ -4,6 +4,7 @@ use super::agents::Agents;
 use super::verdict::{Ending, Fate};
 use crate::protocol::{Exit, ToAgent, ToRank, Variables};
 use bytes::Bytes;
+use mpi_core::bootstrap::Topic;
 use mpi_core::transport::ProcessId;
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::ffi::OsString;
@@ -111,6 +112,14 @@ impl Roster {
         if let Some(member) = self.find(process) {
             self.agents.say(&[member.host], &ToAgent::Tell(process, message));
         }
+    }
+
+    /// The rank gets it, as MessagePack, from `Bootstrap::next_order`.
+    pub fn order(&self, process: ProcessId, topic: Topic, order: &impl serde::Serialize) {
+        self.tell(
+            process,
+            ToRank::Order(topic, rmp_serde::to_vec(order).expect("plain data encodes").into()),
+        );
     }
 
     fn tell_all(&self, job: u64, message: ToRank) {

@@ -7,7 +7,7 @@ use super::output::{Output, Style, Voice};
 use super::roster::Roster;
 use super::verdict::{self, Ending, Reach};
 use super::{Event, Events};
-use crate::control::{JobStatus, Reply, Request};
+use crate::control::JobStatus;
 use crate::protocol::{FromRank, Plan, ToLauncher};
 use crate::{Failure, Program};
 use mpi_core::transport::{Credentials, ProcessId};
@@ -105,7 +105,7 @@ impl Supervisor {
                 Event::Printed => break,
                 Event::GiveUp => return self.give_up(),
                 Event::SlowStart => self.show_progress(),
-                Event::Asked(Request::Status, answer) => _ = answer.send(Reply::Status(self.status())),
+                Event::Asked(request, answers) => self.on_request(request, answers),
             }
             self.roster.forget_old_jobs();
         }
@@ -150,6 +150,7 @@ impl Supervisor {
             FromRank::Tie(job, true) => self.roster.tie(process, job),
             FromRank::Tie(job, false) => self.roster.untie(process, job),
             FromRank::Kill(job, rank) => self.kill(job, rank),
+            FromRank::Report(topic, report) => self.on_report(process, topic, &report),
         }
     }
 
@@ -226,7 +227,7 @@ impl Supervisor {
         self.output.as_ref().inspect(|output| output.print(Voice::Launcher, line.into(), None));
     }
 
-    fn status(&self) -> JobStatus {
+    pub fn status(&self) -> JobStatus {
         let agents = &self.roster.agents;
         let command =
             |program: &Program| [&program.path].into_iter().chain(&program.arguments).cloned().collect();

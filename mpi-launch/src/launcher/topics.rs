@@ -1,0 +1,22 @@
+//! Where what ranks report, and what commands ask, is handed to the module that deals with it.
+
+use super::supervisor::Supervisor;
+use crate::control::{Answers, Reply, Request};
+use bytes::Bytes;
+use mpi_core::bootstrap::Topic;
+use mpi_core::transport::ProcessId;
+
+impl Supervisor {
+    /// [`Roster::order`](super::roster::Roster::order) is the way back.
+    pub fn on_report(&mut self, _process: ProcessId, topic: Topic, _report: &Bytes) {
+        match topic {
+            Topic::Snapshots => {}
+        }
+    }
+
+    pub fn on_request(&mut self, request: Request, answers: Answers) {
+        match request {
+            Request::Status => _ = answers.send(Reply::Status(self.status())),
+        }
+    }
+}
