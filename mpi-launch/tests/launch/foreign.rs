@@ -1,7 +1,7 @@
 //! Ranks that another launcher has started.
 
 use crate::pmi_server;
-use crate::run::{Ended, Running, bare, run, start};
+use crate::run::{Ended, Running, bare, run, start, wait_until};
 use std::net::TcpListener;
 use std::os::fd::AsRawFd;
 use std::process::Command;
@@ -14,6 +14,7 @@ crate::tests![
     a_finished_rank_is_not_taken_for_a_dead_one,
     a_failure_or_an_abort_reaches_every_rank,
     a_job_that_cannot_meet_says_why,
+    a_rank_may_be_replaced_before_the_start_but_not_doubled,
     a_launcher_that_cannot_be_used_gives_advice,
 ];
 
@@ -109,6 +110,17 @@ fn a_job_that_cannot_meet_says_why() {
     run(stranger).failed(1, &["secret"]);
     run(meeting(&address, 1, 2, "count")).succeeded();
     first.end().succeeded();
+}
+
+fn a_rank_may_be_replaced_before_the_start_but_not_doubled() {
+    let address = free_address();
+    let pod = |rank| start(meeting(&address, rank, 3, "count"));
+    let (first, mut twins) = (pod(0), vec![pod(1), pod(1)]);
+    let has_ended = |twin: &mut Running| twin.launcher.try_wait().unwrap().is_some();
+    let refused = wait_until("a twin is refused", || twins.iter_mut().position(has_ended));
+    twins.remove(refused).end().failed(1, &["another process is rank 1 already"]);
+    drop(twins);
+    each_prints([first, pod(1), pod(2)].map(Running::end).into(), "3 ranks");
 }
 
 fn a_launcher_that_cannot_be_used_gives_advice() {
