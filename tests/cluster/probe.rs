@@ -25,6 +25,18 @@ async fn main(world: Comm) -> Result<()> {
         ["chat", until] => chat(&world, until.as_ref()).await?,
         ["call", when] => call(&world, when.as_ref()).await?,
         ["flood", until] => flood(&world, until.as_ref()).await?,
+        ["accept"] => {
+            let port = (rank == 0).then(|| world.open_port()).transpose()?;
+            port.as_ref().inspect(|port| println!("{port} is open"));
+            let others = world.accept(0, port.as_ref()).await?;
+            others.all_gather(host()?).await?;
+            others.disconnect().await?;
+        }
+        ["connect", port] => {
+            let others = world.connect(0, port).await?;
+            println!("{}", others.all_gather(host()?).await?.join(" "));
+            others.disconnect().await?;
+        }
         ["survive"] => survive(&world).await?,
         ["all_reduce"] => {
             ensure!(world.all_reduce(rank, op::sum).await? == size * (size - 1) / 2);

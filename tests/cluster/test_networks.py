@@ -100,6 +100,14 @@ class Choices(NetworkTest):
         self.assertTrue(peers and all("10.77.0.3" in peer for peer in peers), peers)
         self.finish(job)
 
+    def test_two_jobs_connect_across_hosts_on_a_named_interface(self) -> None:
+        options = [LAUNCH, "-n", "2", "--interface", "eth0", PROBE]
+        server = self.start("testbed", "on", "node2", *options, "accept")
+        server.wait_for(" is open")
+        client = self.run_to_end(*options, "connect", server.out.read_text().split()[0])
+        self.assertEqual(client.succeeded(), ["node2 node2"] * 2)
+        server.end().succeeded()
+
     def test_ipv6(self) -> None:
         for number in "123":
             on(f"node{number}", f"ip address add fd00::{number}/64 dev eth0 nodad")
@@ -141,6 +149,20 @@ class CutWithDataInFlight(NetworkTest):
         self.stop_the_receiver_with_full_buffers()
         part()
         job.end(GIVE_UP_SECONDS).failed(1, "rank 1 was lost", "10.77.0.3")
+
+
+class CutWithNoLauncher(NetworkTest):
+    def test_every_rank_fails(self) -> None:
+        settings = ["ASYNC_MPI_RENDEZVOUS=node1:7400", "ASYNC_MPI_SIZE=3", "ASYNC_MPI_SECRET=known to this test"]
+        ranks = [
+            self.start("testbed", "on", host, "env", *settings, f"ASYNC_MPI_RANK={rank}", PROBE, "chat", "never")
+            for rank, host in enumerate(["node1", "node2", "node3"])
+        ]
+        ranks[0].wait_for("ready")
+        output_of("testbed", "cut", "node2")
+        self.assert_nothing_is_left(GIVE_UP_SECONDS)
+        for rank in ranks:
+            rank.end().failed(1, "rank ")
 
 
 class OutageWithDataInFlight(NetworkTest):
