@@ -11,12 +11,10 @@ use tokio::io::AsyncWriteExt;
 use tokio::net::UnixStream;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 /// How long a launcher has to answer, and a caller to ask.
 const PATIENCE: Duration = Duration::from_secs(2);
-/// The pause after a failed `accept`, such as for lack of descriptors.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Request {
@@ -69,10 +67,7 @@ pub(crate) fn serve(
     let listener = sys::listen(&format!("{}{job:016x}", socket_prefix()))?;
     tokio::spawn(async move {
         loop {
-            let Ok((mut caller, _)) = listener.accept().await else {
-                sleep(ACCEPT_PAUSE).await;
-                continue;
-            };
+            let (mut caller, _) = wire::next_caller(|| listener.accept()).await;
             let asked = asked.clone();
             tokio::spawn(async move {
                 sys::own_users_peer(&caller)?;

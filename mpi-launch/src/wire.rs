@@ -4,12 +4,15 @@ use bytes::Bytes;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::io;
+use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader, DuplexStream, ReadHalf};
 use tokio::net::UnixStream;
 use tokio::net::unix::OwnedReadHalf;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 
 const LONGEST: u32 = 64 << 20;
+/// The pause after a failed `accept`, such as for lack of descriptors.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
 pub(crate) fn encode(message: &impl Serialize) -> Bytes {
     let body = rmp_serde::to_vec(message).expect("plain data encodes");
@@ -24,6 +27,15 @@ pub(crate) async fn read<T: DeserializeOwned>(stream: &mut (impl AsyncRead + Unp
     let mut body = Vec::new();
     stream.take(len.into()).read_to_end(&mut body).await?;
     rmp_serde::from_slice(&body).map_err(|cause| io::Error::new(io::ErrorKind::InvalidData, cause))
+}
+
+pub(crate) async fn next_caller<T, F: Future<Output = io::Result<T>>>(accept: impl Fn() -> F) -> T {
+    loop {
+        match accept().await {
+            Ok(caller) => return caller,
+            Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
+        }
+    }
 }
 
 pub(crate) fn asynchronous(socket: std::os::unix::net::UnixStream) -> io::Result<UnixStream> {
@@ -71,5 +83,41 @@ impl Mouth {
 
     pub fn say_encoded(&self, message: Bytes) {
         let _ = self.0.send(message);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::protocol::{Batch, FromRank, Plan, ToAgent, ToLauncher, ToRank};
+    use crate::seeded::for_all;
+    use mpi_core::transport::Credentials;
+    use proptest::collection::vec;
+    use proptest::prelude::any;
+
+    fn can_read<T: DeserializeOwned>(mut bytes: &[u8]) -> bool {
+        async_mpi::block_on(read::<T>(&mut bytes)).is_ok()
+    }
+
+    /// No change makes a reader panic, and a message that is cut short is an error.
+    fn withstands_damage<T: Serialize + DeserializeOwned>(message: &T) {
+        let whole = encode(message);
+        assert!(can_read::<T>(&whole));
+        for_all((vec((0..whole.len(), any::<u8>()), 1..4), 0..whole.len()), |(changes, cut)| {
+            assert!(!can_read::<T>(&whole[..cut]));
+            let mut changed = whole.to_vec();
+            changes.into_iter().for_each(|(at, byte)| changed[at] = byte);
+            can_read::<T>(&changed);
+        });
+    }
+
+    #[test]
+    fn damaged_messages_are_errors_at_worst() {
+        let credentials = Credentials::of_new_job().unwrap();
+        let variables = [("NAME".into(), "value".into())].into();
+        let batch = Batch { program: "solver".into(), variables, ranks: vec![0, 300], ..Batch::default() };
+        withstands_damage(&ToLauncher::Said(credentials.me, FromRank::Card("an address".into())));
+        withstands_damage(&ToAgent::Start(Plan { batches: vec![batch], ..Plan::new(credentials) }));
+        withstands_damage(&ToRank::Cards(7, vec!["an address".into(); 3]));
     }
 }

@@ -99,7 +99,9 @@ class Running:
             )
 
     def wait_for(self, text: str) -> None:
-        wait_until(f"{text!r} is printed", lambda: self.process.poll() is not None or text in self.out.read_text())
+        wait_until(
+            f"{text!r} is printed", lambda: self.process.poll() is not None or text in self.out.read_text()
+        )
         assert text in self.out.read_text(), self.end()
 
     def end(self, seconds: float = DEADLINE) -> Ended:

@@ -2,6 +2,7 @@
 
 import shlex
 import shutil
+import signal
 from pathlib import Path
 
 import programs
@@ -42,9 +43,22 @@ class Endings(ClusterTest):
 
     def test_scancel(self) -> None:
         job, _ = self.submit()
-        self.assertEqual(output_of("squeue", "--noheader", "--steps", "--format=%N", "--jobs", job).count("node[2-3]"), 1)
+        self.assertEqual(
+            output_of("squeue", "--noheader", "--steps", "--format=%N", "--jobs", job).count("node[2-3]"), 1
+        )
         output_of("scancel", job)
         self.assert_nothing_is_left()
+
+    def test_sigkill_of_the_launcher_of_srun_or_of_an_agent(self) -> None:
+        for name, host in [("mpi-launch", "node1"), ("srun", "node1"), ("mpi-launch-agent", "node3")]:
+            with self.subTest(name=name):
+                job = self.start("salloc", "--quiet", *ALLOCATION, LAUNCH, *WRAPPER, PROBE, "chat", "stop")
+                job.wait_for("ready")
+                min((it for it in job_processes(host) if it.name == name), key=lambda it: it.pid).signal(
+                    signal.SIGKILL
+                )
+                self.assert_nothing_is_left()
+                self.assertNotEqual(job.end().status, 0)
 
     def test_a_requeued_job_leaves_nothing_and_runs_again(self) -> None:
         job, log = self.submit()

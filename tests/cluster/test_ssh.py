@@ -46,7 +46,9 @@ class Launching(ClusterTest):
         script = r"printf 'one '; sleep 0.02; printf '\377\n'; yes line | head -n 300000"
         lines = self.run_to_end(*ACROSS, "--tag-output", "sh", "-c", script).succeeded()
         for rank in range(3):
-            self.assertEqual((lines.count(f"[{rank}] one \udcff"), lines.count(f"[{rank}] line")), (1, 300000))
+            self.assertEqual(
+                (lines.count(f"[{rank}] one \udcff"), lines.count(f"[{rank}] line")), (1, 300000)
+            )
 
     def test_a_failing_rank_is_named_with_its_host(self) -> None:
         script = '[ "$(hostname)" = node3 ] || exec sleep 6001; echo last words >&2; exit 7'
@@ -57,8 +59,14 @@ class Launching(ClusterTest):
         for host in ["node1", "node3"]:
             output_of("testbed", "on", host, "sh", "-c", f"mkdir /tmp/own && cp {PROBE} /tmp/own")
         self.run_to_end(*ACROSS, "/tmp/own/probe", "hosts").failed(127, "/tmp/own/probe", "node2", "No such")
-        self.run_to_end(*ACROSS, "-wdir", "/tmp/own", PROBE, "hosts").failed(126, "/tmp/own", "node2", "No such")
-        attempts = ["node2,program=/tmp/own/probe", "node2,directory=/tmp/own", "node3,program=/tmp/own/probe"]
+        self.run_to_end(*ACROSS, "-wdir", "/tmp/own", PROBE, "hosts").failed(
+            126, "/tmp/own", "node2", "No such"
+        )
+        attempts = [
+            "node2,program=/tmp/own/probe",
+            "node2,directory=/tmp/own",
+            "node3,program=/tmp/own/probe",
+        ]
         lines = self.run_to_end(*ACROSS, PROBE, "spawn", *attempts).succeeded()
         errors = [line for line in lines if "node2" in line and "/tmp/own" in line and "No such" in line]
         self.assertEqual((len(errors), len(lines), "node3 node3" in lines), (6, 7, True), lines)
@@ -66,8 +74,12 @@ class Launching(ClusterTest):
     def test_an_agent_that_cannot_start_is_an_error_with_the_reason(self) -> None:
         ended = self.run_to_end(LAUNCH, "--host", "node1,node2,nowhere", PROBE, "spin")
         ended.failed(125, "agent on nowhere", "resolve")
-        self.run_to_end(shutil.copy(LAUNCH, "/tmp"), *ACROSS[1:], PROBE, "spin").failed(125, "/tmp/mpi-launch")
-        lines = self.run_to_end(LAUNCH, "--host", "node1,nowhere", "-n", "1", PROBE, "spawn", "nowhere", "any")
+        self.run_to_end(shutil.copy(LAUNCH, "/tmp"), *ACROSS[1:], PROBE, "spin").failed(
+            125, "/tmp/mpi-launch"
+        )
+        lines = self.run_to_end(
+            LAUNCH, "--host", "node1,nowhere", "-n", "1", PROBE, "spawn", "nowhere", "any"
+        )
         self.assertRegex("\n".join(lines.succeeded()), "agent on nowhere.*\nnode1 node1")
 
     def test_another_version_is_an_error_that_names_both(self) -> None:
@@ -92,7 +104,9 @@ class Launching(ClusterTest):
         job.wait_for("ready")
         body = (self.folder / "invitations").read_text().split()[2]
         for process in job_processes():
-            visible = "".join(Path(f"/proc/{process.pid}/{part}").read_text() for part in ["cmdline", "environ"])
+            visible = "".join(
+                Path(f"/proc/{process.pid}/{part}").read_text() for part in ["cmdline", "environ"]
+            )
             self.assertFalse([piece for piece in re.findall(".{32}", body) if piece in visible], process)
         self.assertRegex(output_of(LAUNCH, "ps"), f"{job.process.pid}.*probe chat")
         (self.folder / "stop").touch()

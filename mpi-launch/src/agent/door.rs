@@ -14,12 +14,10 @@ use tokio::net::UnixStream;
 use tokio::net::unix::OwnedReadHalf;
 use tokio::sync::watch;
 use tokio::task::spawn_local;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 /// How long an ended rank's connection may stay open, held by a process that it forked.
 const LAST_WORDS: Duration = Duration::from_millis(50);
-/// The pause after a failed `accept`, such as for lack of descriptors.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
 #[derive(Clone)]
 enum Use {
@@ -55,10 +53,8 @@ impl Door {
         let attendant = door.clone();
         spawn_local(async move {
             loop {
-                match listener.accept().await {
-                    Ok((caller, _)) => drop(spawn_local(attendant.clone().attend(caller))),
-                    Err(_) => sleep(ACCEPT_PAUSE).await,
-                }
+                let (caller, _) = wire::next_caller(|| listener.accept()).await;
+                spawn_local(attendant.clone().attend(caller));
             }
         });
         Ok(door)

@@ -10,6 +10,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::io;
 use std::os::unix::process::CommandExt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::{Child, Command, Stdio};
 
 #[derive(Clone, Copy)]
@@ -68,7 +69,9 @@ impl Ranks {
         if let Some(cpus) = &own.cpus {
             sys::bind(&mut command, cpus)?;
         }
-        let child = command.spawn()?;
+        // It panics over a failed `exec` in a process that ignores SIGCHLD, as an embedding one may.
+        let child = catch_unwind(AssertUnwindSafe(|| command.spawn()))
+            .unwrap_or_else(|_| Err(io::Error::other("it is missing or cannot be run")))?;
         self.groups
             .borrow_mut()
             .insert(rank, Group { leader: Pid::from_child(&child), leader_reaped: false });

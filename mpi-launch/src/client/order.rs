@@ -6,6 +6,9 @@ use std::ffi::OsString;
 use std::io;
 use std::path::{Path, absolute};
 
+/// The kernel takes no more for one program.
+const MOST_BYTES: usize = 6 << 20;
+
 /// The arguments with which a test harness runs `test` alone, followed by `arguments`.
 pub fn harness_arguments(test: &str, arguments: &[OsString]) -> Vec<OsString> {
     let options = [test, "--exact", "--include-ignored", "--nocapture", "--quiet", "--test-threads=1"];
@@ -21,6 +24,12 @@ pub fn harness_arguments(test: &str, arguments: &[OsString]) -> Vec<OsString> {
 }
 
 pub(super) fn complete(mut order: SpawnOrder, test: Option<&str>) -> io::Result<Spawn> {
+    let words = order.programs.iter().flat_map(|program| {
+        program.variables.iter().flat_map(|(name, value)| [name, value]).chain(&program.arguments)
+    });
+    if words.map(|word| word.len()).sum::<usize>() > MOST_BYTES {
+        return Err(io::Error::other(format!("the arguments and variables exceed {MOST_BYTES} bytes")));
+    }
     for program in &mut order.programs {
         program.path = Some(match program.path.take() {
             // A bare name is looked for in `PATH`.

@@ -15,8 +15,6 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 const MOST_GREETINGS: usize = 256;
 const GREETING_TIME: Duration = Duration::from_secs(5);
-/// The pause after a failed `accept`, such as for lack of descriptors.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 /// Rank 0 hears last that the job cannot start, so that the hub can tell the others first.
 const LAST_WORD: Duration = Duration::from_millis(100);
 /// How long a job that cannot start waits for more ranks to give the reason to.
@@ -50,10 +48,7 @@ async fn admit(listener: Listener, pass: Pass, events: UnboundedSender<Event>) {
     let greetings = Arc::new(Semaphore::new(MOST_GREETINGS));
     for line in 1.. {
         let Ok(turn) = greetings.clone().acquire_owned().await else { return };
-        let Ok(mut socket) = listener.accept().await else {
-            sleep(ACCEPT_PAUSE).await;
-            continue;
-        };
+        let mut socket = wire::next_caller(|| listener.accept()).await;
         let (pass, events) = (pass.clone(), events.clone());
         tokio::spawn(async move {
             if let Ok(Ok(caller)) = timeout(GREETING_TIME, pass.credentials.answer(&mut socket)).await {

@@ -52,7 +52,7 @@ impl Supervisor {
         let is_clean = exit == Exit::Code(0) && member.finished == Some(true);
         let fails_test = self.in_test && job == self.roster.first && member.fate.failing;
         if world.spawner.is_some() {
-            self.fail_start(job, self.roster.describe(Cause::Rank(process)));
+            self.fail(job, self.roster.describe(Cause::Rank(process)));
         } else if world.survivable && member.joined && !fails_test {
             if !is_clean && world.ending.is_none() {
                 self.roster.signal(job, Some(process.rank()), libc::SIGKILL);
@@ -69,15 +69,8 @@ impl Supervisor {
             self.has_heir = true;
         }
         self.check_for_deserter(job);
-        self.inquests.retain(|&job| !self.roster.worlds.get(&job).is_none_or(|world| world.stopping));
-        for job in self
-            .inquests
-            .clone()
-            .into_iter()
-            .filter(|&job| !self.roster.awaits_witness(job))
-            .collect::<Vec<_>>()
-        {
-            self.stop(job, libc::SIGTERM, GRACE_AFTER_FAILURE);
+        for job in std::mem::take(&mut self.inquests) {
+            self.stop_unless_in_doubt(job);
         }
     }
 
@@ -93,11 +86,9 @@ impl Supervisor {
     fn spread(&mut self, process: ProcessId) {
         let Some(ending) = self.roster.world(process.job()).ending.clone() else { return };
         for job in self.roster.member(process).ties.clone() {
-            let depends =
-                |world: &super::roster::World| !world.survivable || world.ancestors.contains(&process.job());
             let is_reached = self.roster.worlds.get(&job).is_some_and(|world| match ending.reach {
                 Reach::None => false,
-                Reach::Dependants => depends(world),
+                Reach::Dependants => !world.survivable || world.ancestors.contains(&process.job()),
                 Reach::All => true,
             });
             if is_reached {
@@ -106,12 +97,12 @@ impl Supervisor {
         }
     }
 
-    /// Ends a job that could not be started. If it is a spawned one, only its spawner hears of that.
-    pub fn fail_start(&mut self, job: u64, failure: Failure) {
+    /// Ends a job. If it is still being spawned, only its spawner hears of that.
+    pub fn fail(&mut self, job: u64, failure: Failure) {
         match self.roster.world(job).spawner {
             Some(spawner) => {
-                self.roster.tell(spawner, ToRank::SpawnFailed(job, failure.to_string()));
                 self.kill(job, None);
+                self.roster.tell(spawner, ToRank::SpawnFailed(job, failure.to_string()));
             }
             None => self.end(job, Ending::by(failure, Reach::Dependants)),
         }
@@ -155,13 +146,20 @@ impl Supervisor {
     }
 
     pub fn end(&mut self, job: u64, ending: Ending) {
-        if !self.doom(job, ending) {
-        } else if self.roster.awaits_witness(job) {
-            self.inquests.push(job);
+        if self.doom(job, ending) && !self.stop_unless_in_doubt(job) {
             self.after(INQUEST, Event::InquestOver(job));
+        }
+    }
+
+    /// Stopping a job would hide which of its ranks had failed by itself. Returns whether it is stopped.
+    fn stop_unless_in_doubt(&mut self, job: u64) -> bool {
+        let is_in_doubt = self.roster.awaits_witness(job);
+        if is_in_doubt {
+            self.inquests.push(job);
         } else {
             self.stop(job, libc::SIGTERM, GRACE_AFTER_FAILURE);
         }
+        !is_in_doubt
     }
 
     pub fn stop(&mut self, job: u64, signal: i32, grace: Duration) {
@@ -190,11 +188,10 @@ impl Supervisor {
                 let fate = &mut world.members[rank].fate;
                 (fate.stopped, fate.went_with_host) = (true, true);
             }
-            if living.is_empty() {
-            } else if world.survivable && world.has_started() {
-                self.mourn(job, failure.clone());
-            } else {
-                self.fail_start(job, failure.clone());
+            match world.survivable && world.has_started() {
+                _ if living.is_empty() => {}
+                true => self.mourn(job, failure.clone()),
+                false => self.fail(job, failure.clone()),
             }
             for rank in living {
                 self.on_exit(ProcessId::new(job, rank), Exit::Signal(libc::SIGKILL));

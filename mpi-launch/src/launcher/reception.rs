@@ -2,8 +2,8 @@
 
 use super::agents::Phase;
 use super::starters::{Ended, Starters};
-use crate::Job;
 use crate::remote::{Invitation, Side};
+use crate::{Job, wire};
 use mpi_core::transport::{Credentials, ProcessId};
 use mpi_tcp::{INTERFACE_VARIABLE, Listener, Network, PORTS_VARIABLE};
 use std::cell::{Cell, RefCell};
@@ -22,8 +22,6 @@ const START_TIME: Duration = Duration::from_secs(120);
 /// A caller that is silent for this long is turned away. An agent that was only slow calls again.
 const GREETING_TIME: Duration = Duration::from_secs(2);
 const MOST_GREETINGS: usize = 256;
-/// The pause after a failed `accept`, such as for lack of descriptors.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
 /// A host whose agent is expected.
 pub(super) struct Guest {
@@ -84,10 +82,7 @@ async fn answer(listener: Listener, credentials: &Credentials, expected: Expecte
         if greetings.len() >= MOST_GREETINGS {
             greetings.join_next().await;
         }
-        let Ok(mut socket) = listener.accept().await else {
-            sleep(ACCEPT_PAUSE).await;
-            continue;
-        };
+        let mut socket = wire::next_caller(|| listener.accept()).await;
         let (credentials, expected) = (credentials.clone(), expected.clone());
         greetings.spawn_local(async move {
             if let Ok(Ok(caller)) = timeout(GREETING_TIME, credentials.answer(&mut socket)).await {

@@ -127,25 +127,17 @@ impl Starter {
         let mut output = BufReader::new(pipe::Receiver::from_owned_fd(OwnedFd::from(output))?);
         // The agents end when this is closed.
         let mut stdin = child.stdin.take().ok_or(io::ErrorKind::NotConnected)?;
-        let tellers: Vec<_> = self.hosts.iter().map(|(_, teller)| teller.clone()).collect();
-        let is_finishing = self.is_finishing.clone();
+        let unneeded = self.unneeded();
         let life = async {
-            let needed = async {
-                // One that fails at once does not read, and its output says why.
-                let inviting = async {
-                    (stdin.write_all(invitation.as_bytes()).await, std::future::pending::<()>().await)
-                };
-                let unneeded = async {
-                    for teller in &tellers {
-                        teller.closed().await;
-                    }
-                };
-                tokio::select! { _ = inviting => {}, () = unneeded => {} }
-                tokio::time::sleep(if is_finishing.get() { FAREWELL } else { Duration::ZERO }).await;
+            // One that fails at once does not read, and its output says why.
+            let inviting = async {
+                let _ = stdin.write_all(invitation.as_bytes()).await;
+                std::future::pending().await
             };
             tokio::select! {
                 status = child.wait() => return status,
-                () = needed => {}
+                () = inviting => {}
+                () = unneeded => {}
             }
             child.kill().await?;
             child.wait().await
@@ -157,6 +149,18 @@ impl Starter {
             status = &mut life => {
                 let _ = timeout(LAST_WORDS, listening).await;
                 status
+            }
+        }
+    }
+
+    fn unneeded(&self) -> impl Future<Output = ()> + use<> {
+        let (hosts, is_finishing) = (self.hosts.clone(), self.is_finishing.clone());
+        async move {
+            for (_, teller) in hosts {
+                teller.closed().await;
+            }
+            if is_finishing.get() {
+                tokio::time::sleep(FAREWELL).await;
             }
         }
     }

@@ -127,7 +127,7 @@ impl Supervisor {
             }
             ToLauncher::InputTaken => self.input.iter().for_each(Taken::notify),
             ToLauncher::Signalled(number) => self.end_as_asked(&verdict::signalled(number), number),
-            ToLauncher::Failed(job, failure) => self.fail_start(job, failure),
+            ToLauncher::Failed(job, failure) => self.fail(job, failure),
             ToLauncher::Done(job) => self.on_done(job, host),
         }
     }

@@ -1,7 +1,7 @@
 //! Parents and children as a user writes them: launched, run bare, and embedded.
 
 use crate::programs::VARIABLE;
-use crate::run::{Ended, bare, launch, launch_script, run, start, wait_until};
+use crate::run::{Ended, bare, in_shell, launch, launch_script, run, start, wait_until};
 use async_mpi::{Comm, Command, ErrorKind, Result, Universe, block_on, op};
 use rustix::process::{Signal, getpid, kill_process};
 use std::fs;
@@ -15,6 +15,7 @@ crate::tests![
     a_death_is_told_while_its_wrapper_lives_on,
     an_embedding_process_gets_errors_and_keeps_its_signals_and_children,
     children_die_with_an_embedding_process_or_its_universe,
+    an_embedding_process_may_ignore_sigchld,
     ranks_of_one_process_spawn_if_they_have_a_transport_for_it,
     a_running_job_is_listed_even_while_it_is_stopped,
 ];
@@ -26,6 +27,7 @@ pub fn program(name: &str) -> Option<ExitCode> {
         "survivor" => return Some(survivor()),
         "embedder" => embed(),
         "embedder that drops" | "embedder that hangs" => embed_and_leave(name.ends_with("drops")),
+        "embedder in brief" => embed_in_brief(),
         "embedder of ranks" => embed_ranks(),
         _ => return None,
     };
@@ -112,6 +114,8 @@ fn embed() -> Result<()> {
     let (world, signals) = (universe.world(), caught_signals());
     block_on(async {
         assert_eq!(world.spawn(0, Command::new("/no/such"), 2).await.unwrap_err().kind(), ErrorKind::Launch);
+        let overlong = that("leaves").arg("x".repeat(70 << 20));
+        assert_eq!(world.spawn(0, overlong, 1).await.unwrap_err().kind(), ErrorKind::Launch);
         let failing = world.spawn(0, that("panics"), 1).await?;
         let heard = async { failing.barrier().await.and(failing.recv::<()>(0, 0).await) };
         assert_eq!(heard.await.unwrap_err().kind(), ErrorKind::PeerFailed);
@@ -128,6 +132,17 @@ fn embed() -> Result<()> {
     // A few belong to tokio, for the life of the process.
     assert!(open_files() <= files + 4);
     Ok(())
+}
+
+fn embed_in_brief() -> Result<()> {
+    block_on(async {
+        let universe = Universe::init().await?;
+        universe.world().spawn(0, Command::new("/no/such"), 1).await.unwrap_err();
+        let children = universe.world().spawn(0, that("dawdles"), 1).await?;
+        children.barrier().await?;
+        children.disconnect().await?;
+        universe.finalize().await
+    })
 }
 
 fn embed_and_leave(drops: bool) -> Result<()> {
@@ -197,6 +212,11 @@ fn children_die_with_an_embedding_process_or_its_universe() {
     process.wait_for("spawned", 1);
     process.signal(Signal::KILL);
     assert_eq!(process.end().status, None);
+}
+
+fn an_embedding_process_may_ignore_sigchld() {
+    let command = in_shell("exec bash -c 'trap \"\" CHLD; exec \"$0\"' \"$@\"", &bare("embedder in brief"));
+    assert_eq!(run(command).failed(0, &[]).lines(), ["late words"]);
 }
 
 fn ranks_of_one_process_spawn_if_they_have_a_transport_for_it() {
