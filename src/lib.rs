@@ -38,6 +38,8 @@ pub mod conformance;
 pub mod entry;
 mod in_process;
 mod pool;
+#[cfg(feature = "tracing")]
+mod spans;
 mod sys;
 mod ticker;
 mod universe;
@@ -52,6 +54,8 @@ pub use mpi_core::{
 pub use mpi_core::{futures as future, op};
 pub use mpi_macros::{main, test};
 pub use pool::Pool;
+#[cfg(feature = "tracing")]
+pub use spans::trace_layer;
 pub use universe::{Builder, Universe};
 
 /// A [`Checkpointer`]'s settings, and a look at its snapshots.

@@ -114,11 +114,19 @@ impl Universe {
     /// Delivers every message that this rank has sent, and leaves the job.
     ///
     /// It is no barrier: it waits for the other ranks' background threads, not for their code.
-    /// Operations that are still waiting then fail. It returns an error if it finds that the ranks
+    /// Operations that are still waiting then fail. Messages that this rank has not received are reported on stderr.
+    /// It returns an error if it finds that the ranks
     /// disagreed about a collective. Dropping this future is dropping the `Universe`.
     pub async fn finalize(self) -> Result<()> {
         let Self { node, mut engine_task, background } = self;
-        node.finalize().await?;
+        let me = node.world().rank();
+        for messages in node.finalize().await? {
+            let warning = format!(
+                "async-mpi: rank {me} never received, from rank {}: {messages}\n",
+                messages.from.rank()
+            );
+            let _ = std::io::Write::write_all(&mut std::io::stderr(), warning.as_bytes());
+        }
         engine_task.0.abort();
         let _ = (&mut engine_task.0).await;
         if let Some(background) = Arc::into_inner(background) {

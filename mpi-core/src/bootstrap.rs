@@ -65,6 +65,11 @@ pub trait Bootstrap: Send + Sync + 'static {
         false
     }
 
+    /// The processor time that this process has used.
+    fn busy_seconds(&self) -> f64 {
+        0.0
+    }
+
     /// The next thing that the launcher says on a topic. Dropping the future loses nothing.
     async fn next_order(&self, _topic: Topic) -> Bytes {
         std::future::pending().await
@@ -76,6 +81,8 @@ pub trait Bootstrap: Send + Sync + 'static {
 pub enum Topic {
     /// Checkpoints.
     Snapshots,
+    /// What a rank waits for, and where its time goes.
+    Insight,
 }
 
 /// What to spawn. The programs' ranks are numbered in their order, in one new world.

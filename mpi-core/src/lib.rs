@@ -12,6 +12,8 @@ mod datatype;
 mod engine;
 mod envelope;
 mod error;
+#[doc(hidden)]
+pub mod insight;
 pub mod op;
 pub mod raw;
 mod request;

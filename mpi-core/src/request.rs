@@ -2,11 +2,13 @@
 
 use crate::codec::Encoding;
 use crate::comm::Channel;
+use crate::engine::{About, Deed};
 use crate::engine::{Operation, PeerId, Receipt, State, Task, Wait, WaiterId};
 use crate::sync::Mutex;
 use crate::{Endpoint, Result};
 use futures::future::BoxFuture;
 use std::fmt;
+use std::panic::Location;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
@@ -67,6 +69,7 @@ enum Progress<T> {
         task: Arc<Task<Outcome<T>>>,
         channel: Arc<Channel>,
         _counted: Arc<()>,
+        source: &'static Location<'static>,
         wait: Option<Wait<Arc<Channel>, Completion<T>>>,
     },
 }
@@ -74,18 +77,21 @@ enum Progress<T> {
 impl<T> Unpin for Request<T> {}
 
 impl<T: Send + 'static> Request<T> {
+    #[track_caller]
     pub(crate) fn start(on: &Endpoint, future: impl Future<Output = Outcome<T>> + Send + 'static) -> Self {
         let task = Task::start(&on.channel.engine, Box::pin(future));
         Self(Progress::Running {
             task,
             channel: on.channel.clone(),
             _counted: on.channel.membership.requests.clone(),
+            source: Location::caller(),
             wait: None,
         })
     }
 
     /// Allocates nothing if the first poll finishes.
     #[inline]
+    #[track_caller]
     pub(crate) fn try_inline(
         on: &Endpoint,
         mut future: impl Future<Output = Outcome<T>> + Send + Unpin + 'static,
@@ -118,10 +124,11 @@ impl<T> Future for Request<T> {
                 outcome.take().expect("a request was polled after it had finished")
             }
             Progress::Reclaimed(future) => ready!(crate::sync::lock(future).as_mut().poll(cx)),
-            Progress::Running { task, channel, wait, .. } => {
+            Progress::Running { task, channel, wait, source, .. } => {
                 if !task.is_done() {
-                    let driving =
-                        wait.get_or_insert_with(|| Wait::new(channel.clone(), Completion(task.clone())));
+                    let driving = wait.get_or_insert_with(|| {
+                        Wait::new(channel.clone(), Completion(task.clone())).at(source)
+                    });
                     if let Poll::Ready(driven) = Pin::new(driving).poll(cx) {
                         *wait = None;
                         if let Some(future) = driven.err().and_then(|_| task.reclaim()) {
@@ -157,6 +164,11 @@ impl<T> fmt::Debug for Request<T> {
 struct Completion<T>(Arc<Task<Outcome<T>>>);
 
 impl<T> Operation for Completion<T> {
+    #[inline(always)]
+    fn about(&self, _: &Channel) -> About {
+        About::just(Deed::Request)
+    }
+
     fn outlives_finalize(&self, state: &State) -> bool {
         !state.gone
     }

@@ -1,6 +1,7 @@
 //! A launcher's control socket, through which its user can ask about its job. Both ends check that the
 //! other is the same user's.
 
+use crate::insight::Survey;
 use crate::{sys, wire};
 use serde::{Deserialize, Serialize};
 use std::ffi::OsString;
@@ -18,11 +19,13 @@ const PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Request {
+Inspect,
     Status,
 }
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Reply {
+Survey(Survey),
     Status(JobStatus),
 }
 
@@ -113,6 +116,12 @@ impl RunningJob {
             )),
             (None, _) => Err(format!("the ids of several jobs begin with {name:?}")),
         }
+    }
+
+    /// What its ranks are doing. It blocks for at most a second or two.
+    pub fn inspect(&self) -> Result<Survey, String> {
+        let heard = |reply| if let Reply::Survey(survey) = reply { ControlFlow::Break(survey) } else { ControlFlow::Continue(()) };
+        self.converse(&Request::Inspect, heard)?.ok_or_else(|| format!("job {} has ended", self.id))
     }
 
     /// Sends a request, and blocks while it passes the replies to `heard`, until that breaks off. Returns

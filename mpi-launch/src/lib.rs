@@ -9,6 +9,7 @@ mod client;
 mod control;
 mod foreign;
 pub mod hosts;
+pub mod insight;
 mod job;
 mod launcher;
 mod protocol;

@@ -12,6 +12,7 @@ use crate::engine::{
 use crate::{Buffer, Comm, Error, ErrorKind, Result};
 use bytemuck::Pod;
 use serde::de::DeserializeOwned;
+use std::panic::Location;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -38,10 +39,12 @@ pub(super) struct Call {
     label: Label,
     root: Option<usize>,
     finished: bool,
+    source: &'static Location<'static>,
 }
 
 impl Call {
     #[inline(always)]
+    #[track_caller]
     pub fn new(
         on: &Arc<Channel>,
         kind: Kind,
@@ -56,43 +59,55 @@ impl Call {
             datatype,
             signature,
         };
-        Self { on, label, root, finished: false }
+        Self { on, label, root, finished: false, source: Location::caller() }
     }
 
     #[inline(always)]
+    #[track_caller]
     pub fn plain(comm: &Comm, kind: Kind) -> Self {
         Self::plain_on(&comm.channel, kind)
     }
 
     #[inline(always)]
+    #[track_caller]
     pub fn plain_on(on: &Arc<Channel>, kind: Kind) -> Self {
         Self::new(on, kind, Datatype::slice_of::<u8>(), None, None)
     }
 
+    #[track_caller]
     pub fn rooted(comm: &Comm, kind: Kind, root: usize) -> Self {
         Self::on_slices::<u8>(comm, kind, Some(root), None)
     }
 
     /// One that has a context and a number apart from the others, and so outlives their failure.
+    #[track_caller]
     pub fn for_recovery<T>(on: &Channel, kind: Kind) -> Self {
         let (tag, signature) = (on.membership.agreements.fetch_add(1, Relaxed), kind.signature(None, None));
         let label = Label { lane: Lane::Collective, tag, datatype: Datatype::value::<T>(), signature };
-        Self { on: on.for_purpose(Purpose::Recovery), label, root: None, finished: false }
+        Self {
+            on: on.for_purpose(Purpose::Recovery),
+            label,
+            root: None,
+            finished: false,
+            source: Location::caller(),
+        }
     }
 
     #[inline(always)]
+    #[track_caller]
     pub fn on_slices<T>(comm: &Comm, kind: Kind, root: Option<usize>, count: Option<usize>) -> Self {
         Self::new(&comm.channel, kind, Datatype::slice_of::<T>(), root, count)
     }
 
     #[inline(always)]
+    #[track_caller]
     pub fn on_values<T>(comm: &Comm, kind: Kind, root: Option<usize>) -> Self {
         Self::new(&comm.channel, kind, Datatype::value::<T>(), root, None)
     }
 
     /// The same call, among a part of its ranks.
     pub fn among(&self, on: &Arc<Channel>) -> Self {
-        Self { on: on.clone(), label: self.label, root: None, finished: true }
+        Self { on: on.clone(), label: self.label, root: None, finished: true, source: self.source }
     }
 
     #[inline(always)]
@@ -142,7 +157,7 @@ impl Call {
 
     #[inline(always)]
     pub fn send(&self, to: usize, bytes: &[u8]) -> impl Future<Output = Result<()>> + Send + Unpin {
-        Wait::new(&*self.on, Transmit::new(to, self.label, bytes))
+        Wait::new(&*self.on, Transmit::new(to, self.label, bytes)).at(self.source)
     }
 
     #[inline(always)]
@@ -151,13 +166,13 @@ impl Call {
         to: usize,
         parcel: Parcel<'_>,
     ) -> impl Future<Output = Result<()>> + Send + Unpin {
-        Wait::new(&*self.on, Transmit::new(to, self.label, parcel))
+        Wait::new(&*self.on, Transmit::new(to, self.label, parcel)).at(self.source)
     }
 
     /// Receives exactly `len` items: in their sender's block, if they come in one.
     pub async fn receive_buffer<T: Pod + Send>(&self, from: usize, len: usize) -> Result<Buffer<T>> {
         let receive = Receive::new(Wanted::labelled(Some(from), self.label), BufferSink::exactly(len));
-        Wait::new(&*self.on, receive).then(|_, receive| receive.output().0).await
+        Wait::new(&*self.on, receive).at(self.source).then(|_, receive| receive.output().0).await
     }
 
     /// Receives exactly `into`.
@@ -178,6 +193,7 @@ impl Call {
         let receive =
             from.map(|from| Receive::new(Wanted::labelled(Some(from), self.label), SliceSink::exactly(into)));
         Wait::new(&*self.on, Exchange::new(to.map(|to| Transmit::new(to, self.label, bytes)), receive))
+            .at(self.source)
     }
 
     /// Sends `bytes`, and receives a message of any length from `from`, or from anyone. Also returns its sender.
@@ -190,6 +206,7 @@ impl Call {
     ) -> impl Future<Output = Result<(Encoding, usize)>> + Send {
         let receive = Receive::new(Wanted::labelled(from, self.label), ValueSink::default());
         Wait::new(&*self.on, Exchange::new(to.map(|to| Transmit::new(to, self.label, bytes)), Some(receive)))
+            .at(self.source)
             .then(|on, both| {
                 let (encoding, receipt) = both.receive().expect("there is a receive").output();
                 (encoding, receipt.status(on).source())

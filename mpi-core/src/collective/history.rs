@@ -35,6 +35,10 @@ impl History {
         sequence
     }
 
+    pub fn count(&self) -> u32 {
+        self.next.load(Relaxed)
+    }
+
     /// The signature and datatype of a call that has been made, unless it is too old.
     pub fn recall(&self, sequence: u32) -> Option<(u64, u32)> {
         let entry = &self.entries[sequence as usize % KEPT];

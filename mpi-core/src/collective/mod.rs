@@ -23,7 +23,7 @@ pub(crate) use dynamic::meet_parent;
 pub use dynamic::{Agreement, Command, Port};
 pub(crate) use history::History;
 pub use selection::Algorithm;
-pub(crate) use signature::mismatch;
+pub(crate) use signature::{mismatch, name};
 
 use birth::Birth;
 use call::{Call, run};

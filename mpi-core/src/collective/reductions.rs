@@ -18,6 +18,7 @@ use serde::de::DeserializeOwned;
 impl Comm {
     /// Combines every rank's value, and gives all ranks the result.
     #[inline]
+    #[track_caller]
     pub fn all_reduce<T, F>(
         &self,
         value: T,
@@ -34,6 +35,7 @@ impl Comm {
     }
 
     /// Combines every rank's value, and gives the root the result.
+    #[track_caller]
     pub fn reduce<T, F>(
         &self,
         root: usize,
@@ -52,6 +54,7 @@ impl Comm {
     }
 
     /// Combines the values of the ranks up to and including this one.
+    #[track_caller]
     pub fn scan<T, F>(&self, value: T, operator: F) -> impl Future<Output = Result<T>> + Send + use<T, F>
     where
         T: Serialize + DeserializeOwned + Send,
@@ -64,6 +67,7 @@ impl Comm {
     }
 
     /// Combines the values of the ranks before this one. Rank 0 gets `None`.
+    #[track_caller]
     pub fn exclusive_scan<T, F>(
         &self,
         value: T,
@@ -81,6 +85,7 @@ impl Comm {
 
     /// Combines every rank's `items` into every rank's `into`.
     #[inline]
+    #[track_caller]
     pub fn all_reduce_into<'a, T, F>(
         &self,
         items: &'a [T],
@@ -98,6 +103,7 @@ impl Comm {
 
     /// Like [`all_reduce_into`](Self::all_reduce_into), on one slice.
     #[inline]
+    #[track_caller]
     pub fn all_reduce_in_place<'a, T, F>(
         &self,
         items: &'a mut [T],
@@ -114,6 +120,7 @@ impl Comm {
 
     /// Combines every rank's `items` into the root's `into`. The other ranks' `into` is not touched,
     /// and may be empty.
+    #[track_caller]
     pub fn reduce_into<'a, T, F>(
         &self,
         root: usize,
@@ -133,6 +140,7 @@ impl Comm {
     }
 
     /// Combines every rank's `items`, and gives rank `r` the next `counts[r]` of the results.
+    #[track_caller]
     pub fn reduce_scatter_into<'a, T, F>(
         &self,
         items: &'a [T],
@@ -150,6 +158,7 @@ impl Comm {
     }
 
     /// Combines the `items` of the ranks up to and including this one.
+    #[track_caller]
     pub fn scan_into<'a, T, F>(
         &self,
         items: &'a [T],
@@ -167,6 +176,7 @@ impl Comm {
     }
 
     /// Combines the `items` of the ranks before this one. Rank 0's `into` is not touched.
+    #[track_caller]
     pub fn exclusive_scan_into<'a, T, F>(
         &self,
         items: &'a [T],

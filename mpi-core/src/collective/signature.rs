@@ -42,7 +42,7 @@ impl Kind {
     }
 }
 
-pub(super) fn name(signature: u64) -> &'static str {
+pub(crate) fn name(signature: u64) -> &'static str {
     NAMES.get(signature as usize % (1 << KIND_BITS)).unwrap_or(&"an unknown collective")
 }
 

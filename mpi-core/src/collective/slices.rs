@@ -65,6 +65,7 @@ async fn all_to_all<T: Pod + Send + Sync>(
 impl Comm {
     /// Copies the root's `items` into every other rank's.
     #[inline]
+    #[track_caller]
     pub fn broadcast_into<'a, T: Pod + Send>(
         &self,
         root: usize,
@@ -76,6 +77,7 @@ impl Comm {
     }
 
     /// Collects every rank's `items` in the root's `into`.
+    #[track_caller]
     pub fn gather_into<'a, T: Pod + Send + Sync>(
         &self,
         root: usize,
@@ -88,6 +90,7 @@ impl Comm {
     }
 
     /// Like [`gather_into`](Self::gather_into), with `counts[r]` items from rank `r`.
+    #[track_caller]
     pub fn gather_counts_into<'a, T: Pod + Send + Sync>(
         &self,
         root: usize,
@@ -99,6 +102,7 @@ impl Comm {
     }
 
     /// Gives the root every rank's items, and how many each had.
+    #[track_caller]
     pub fn gather_vec<'a, T: Pod + Send + Sync>(
         &self,
         root: usize,
@@ -115,6 +119,7 @@ impl Comm {
     }
 
     /// Gives each rank its piece of the root's `items`.
+    #[track_caller]
     pub fn scatter_into<'a, T: Pod + Send + Sync>(
         &self,
         root: usize,
@@ -127,6 +132,7 @@ impl Comm {
     }
 
     /// Like [`scatter_into`](Self::scatter_into), with `counts[r]` items for rank `r`.
+    #[track_caller]
     pub fn scatter_counts_into<'a, T: Pod + Send + Sync>(
         &self,
         root: usize,
@@ -138,6 +144,7 @@ impl Comm {
     }
 
     /// Gives each rank its piece of the root's items, by the root's counts. The others pass `None`.
+    #[track_caller]
     pub fn scatter_vec<'a, T: Pod + Send + Sync>(
         &self,
         root: usize,
@@ -153,6 +160,7 @@ impl Comm {
 
     /// Collects every rank's `items` in every rank's `into`.
     #[inline]
+    #[track_caller]
     pub fn all_gather_into<'a, T: Pod + Send + Sync>(
         &self,
         items: &'a [T],
@@ -164,6 +172,7 @@ impl Comm {
     }
 
     /// Like [`all_gather_into`](Self::all_gather_into), with this rank's piece in its place already.
+    #[track_caller]
     pub fn all_gather_in_place<'a, T: Pod + Send + Sync>(
         &self,
         items: &'a mut [T],
@@ -173,6 +182,7 @@ impl Comm {
     }
 
     /// Like [`all_gather_into`](Self::all_gather_into), with `counts[r]` items from rank `r`.
+    #[track_caller]
     pub fn all_gather_counts_into<'a, T: Pod + Send + Sync>(
         &self,
         items: &'a [T],
@@ -185,6 +195,7 @@ impl Comm {
     }
 
     /// Gives every rank every rank's items, and how many each had.
+    #[track_caller]
     pub fn all_gather_vec<'a, T: Pod + Send + Sync>(
         &self,
         items: &'a [T],
@@ -194,6 +205,7 @@ impl Comm {
 
     /// Sends each rank its piece of `items`, and fills `into` with the pieces for this rank.
     #[inline]
+    #[track_caller]
     pub fn all_to_all_into<'a, T: Pod + Send + Sync>(
         &self,
         items: &'a [T],
@@ -206,6 +218,7 @@ impl Comm {
     }
 
     /// Like [`all_to_all_into`](Self::all_to_all_into), on one slice. It makes a copy to send from.
+    #[track_caller]
     pub fn all_to_all_in_place<'a, T: Pod + Send + Sync>(
         &self,
         items: &'a mut [T],
@@ -219,6 +232,7 @@ impl Comm {
 
     /// Like [`all_to_all_into`](Self::all_to_all_into), with `sent[r]` items for rank `r` and
     /// `received[r]` from it.
+    #[track_caller]
     pub fn all_to_all_counts_into<'a, T: Pod + Send + Sync>(
         &self,
         items: &'a [T],
@@ -232,6 +246,7 @@ impl Comm {
     }
 
     /// Sends `counts[r]` items to each rank `r`. Returns the items for this rank, and how many each sent.
+    #[track_caller]
     pub fn all_to_all_vec<'a, T: Pod + Send + Sync>(
         &self,
         items: &'a [T],

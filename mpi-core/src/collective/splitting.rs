@@ -18,12 +18,14 @@ impl Comm {
     }
 
     /// Another communicator of the same ranks.
+    #[track_caller]
     pub fn duplicate(&self) -> impl Future<Output = Result<Comm>> + Send + use<> {
         self.duplicate_with(self.channel.forced)
     }
 
     /// Like [`duplicate`](Self::duplicate), with one family of algorithms for every collective that has
     /// it, or with `None` the usual choice. It is for tests and measurements; all ranks must pass the same.
+    #[track_caller]
     pub fn duplicate_with(
         &self,
         algorithm: Option<Algorithm>,
@@ -37,6 +39,7 @@ impl Comm {
 
     /// Puts the ranks of each `color` in a communicator of their own, ordered by `key` and then by their
     /// rank here. Both may be of any integer type, and must fit an `i64`.
+    #[track_caller]
     pub fn split<C: TryInto<i64>, K: TryInto<i64>>(
         &self,
         color: C,
@@ -46,6 +49,7 @@ impl Comm {
     }
 
     /// Like [`split`](Self::split), but a rank whose color is `None` joins no communicator.
+    #[track_caller]
     pub fn split_or_leave<C: TryInto<i64>, K: TryInto<i64>>(
         &self,
         color: Option<C>,
@@ -59,12 +63,14 @@ impl Comm {
     }
 
     /// Puts the ranks of each host in a communicator of their own, in their order here.
+    #[track_caller]
     pub fn split_by_host(&self) -> impl Future<Output = Result<Comm>> + Send + use<> {
         self.split(self.channel.engine.host() as i64, 0)
     }
 
     /// Makes a communicator of `group`, which is a part of this one. Ranks outside it get `None`.
     /// Ranks may pass different groups if those have no member in common.
+    #[track_caller]
     pub fn create(&self, group: &Group) -> impl Future<Output = Result<Option<Comm>>> + Send + use<> {
         let rank = group.rank_of_peer(self.channel.engine.me());
         self.split_or_leave(rank.and(group.translate(0, &self.channel.group)), rank.unwrap_or(0))

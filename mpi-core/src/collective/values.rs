@@ -23,11 +23,13 @@ use serde::de::DeserializeOwned;
 impl Comm {
     /// Finishes once every rank has entered it.
     #[inline]
+    #[track_caller]
     pub fn barrier(&self) -> impl Future<Output = Result<()>> + Send + use<> {
         run!(call = Call::plain(self, Kind::Barrier) => dispatch::barrier(call).await)
     }
 
     /// Gives every rank the root's value. The others pass `None`.
+    #[track_caller]
     pub fn broadcast<T>(
         &self,
         root: usize,
@@ -45,6 +47,7 @@ impl Comm {
     }
 
     /// Gives each rank its one of the root's values. The others pass `None`.
+    #[track_caller]
     pub fn scatter<T>(
         &self,
         root: usize,
@@ -63,6 +66,7 @@ impl Comm {
     }
 
     /// Gives the root every rank's value, in rank order.
+    #[track_caller]
     pub fn gather<T>(
         &self,
         root: usize,
@@ -82,6 +86,7 @@ impl Comm {
     }
 
     /// Gives every rank every rank's value, in rank order.
+    #[track_caller]
     pub fn all_gather<T>(&self, value: T) -> impl Future<Output = Result<Vec<T>>> + Send + use<T>
     where
         T: Serialize + DeserializeOwned + Send,
@@ -100,6 +105,7 @@ impl Comm {
     }
 
     /// Sends each rank its one of `values`, and returns what each sent to this one.
+    #[track_caller]
     pub fn all_to_all<T>(&self, values: Vec<T>) -> impl Future<Output = Result<Vec<T>>> + Send + use<T>
     where
         T: Serialize + DeserializeOwned + Send,
@@ -113,6 +119,7 @@ impl Comm {
 
     /// Sends each value to the rank beside it, where ranks do not know who will write to them.
     /// Returns the values for this rank with their senders, by sender and then in the order given.
+    #[track_caller]
     pub fn sparse_all_to_all<T>(
         &self,
         values: Vec<(usize, T)>,

@@ -5,6 +5,7 @@ use crate::buffer::zeroed_vec;
 use crate::{Error, ErrorKind, Result};
 use bytemuck::Pod;
 use std::ops::{Deref, Range};
+use std::panic::Location;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
@@ -23,6 +24,7 @@ pub struct CartComm<const N: usize> {
 impl Comm {
     /// Arranges the ranks in a grid. Dimensions given as 0 are chosen to be as even as possible,
     /// largest first. It is a collective, and the ranks keep their numbers.
+    #[track_caller]
     pub fn cartesian<const N: usize>(
         &self,
         dims: [usize; N],
@@ -96,13 +98,14 @@ impl<const N: usize> CartComm<N> {
     /// `shape` counts `width` ghost cells on every side. Those beyond an open edge are left alone.
     /// Every rank makes the same exchanges in the same order. If one is dropped unfinished, the
     /// neighbours' go on waiting.
+    #[track_caller]
     pub fn exchange_halo<T: Pod + Send>(
         &self,
         field: &mut [T],
         shape: [usize; N],
         width: usize,
     ) -> impl Future<Output = Result<()>> {
-        self.exchange(RowMajor { items: field, shape }, width, self.next_tag())
+        self.exchange(RowMajor { items: field, shape }, width, self.next_tag(), Location::caller())
     }
 
     pub(super) fn next_tag(&self) -> u32 {
@@ -113,8 +116,7 @@ impl<const N: usize> CartComm<N> {
         &self,
         mut field: impl Field<T>,
         width: usize,
-        tag: u32,
-    ) -> Result<()> {
+        tag: u32, source: &'static Location<'static>) -> Result<()> {
         let lengths = field.lengths()?;
         let Some(&shape) =
             lengths.first_chunk::<N>().filter(|shape| shape.iter().all(|&len| len / 3 >= width))
@@ -129,7 +131,7 @@ impl<const N: usize> CartComm<N> {
             for (steps, edge_at, ghosts_at) in [(1, len - 2 * width, 0), (-1, width, len - width)] {
                 let (to, from) = (self.neighbour(dim, steps), self.neighbour(dim, -steps));
                 let edge = if to.is_some() { field.pack(dim, edge_at..edge_at + width)? } else { Vec::new() };
-                let Some(status) = self.private.send_recv_into(to, &edge, from, &mut ghosts, tag).await?
+                let Some(status) = self.private.send_recv_at(to, &edge, from, &mut ghosts, tag, source).await?
                 else {
                     continue;
                 };

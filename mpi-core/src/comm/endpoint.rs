@@ -19,6 +19,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::future::poll_fn;
 use std::marker::PhantomData;
+use std::panic::Location;
 use std::sync::Arc;
 
 /// One rank's end of a communicator, with the calls that send and receive. A [`Comm`](crate::Comm)
@@ -80,11 +81,13 @@ impl Endpoint {
     }
 
     #[inline(always)]
+    #[track_caller]
     fn owning<O: Operation>(&self, operation: O) -> Wait<Arc<Channel>, O> {
         Wait::new(self.channel.clone(), operation)
     }
 
     #[inline(always)]
+    #[track_caller]
     fn allocating<S: Sink + Default>(
         &self,
         from: Source,
@@ -99,17 +102,20 @@ impl Endpoint {
     /// Like every send, it finishes once the message no longer needs the caller, which may be before
     /// it is received. It waits while the receiver holds too much unreceived data.
     #[inline]
+    #[track_caller]
     pub fn send<T: Serialize + ?Sized>(&self, to: usize, tag: u32, value: &T) -> SendValue {
         SendValue(self.owning(value_send(to, tag, value)))
     }
 
     /// Like [`send`](Self::send), but finishes only once the value has been received.
+    #[track_caller]
     pub fn ssend<T: Serialize + ?Sized>(&self, to: usize, tag: u32, value: &T) -> SendValue {
         SendValue(self.owning(value_send(to, tag, value).synchronous()))
     }
 
     /// Receives a serde value. `from` and `tag` each take a number or [`Any`](crate::Any).
     #[inline]
+    #[track_caller]
     pub fn recv<T: DeserializeOwned>(&self, from: impl Into<Source>, tag: impl Into<Tag>) -> RecvValue<T> {
         RecvValue(self.allocating(from.into(), tag.into(), Datatype::value::<T>()), PhantomData)
     }
@@ -117,12 +123,14 @@ impl Endpoint {
     /// The values that fit `from` and `tag`, one after the other.
     ///
     /// The stream ends when every rank that could send has finished, and after any error.
+    #[track_caller]
     pub fn incoming<T: DeserializeOwned>(&self, from: impl Into<Source>, tag: impl Into<Tag>) -> Incoming<T> {
-        Incoming { from: Some((self.clone(), from.into(), tag.into())), next: None }
+        Incoming { from: Some((self.clone(), from.into(), tag.into())), next: None, source: Location::caller() }
     }
 
     /// Sends plain data.
     #[inline(always)]
+    #[track_caller]
     pub fn send_slice<T: Pod>(
         &self,
         to: usize,
@@ -133,6 +141,7 @@ impl Endpoint {
     }
 
     /// Like [`send_slice`](Self::send_slice), but finishes only once the data has been received.
+    #[track_caller]
     pub fn ssend_slice<T: Pod>(
         &self,
         to: usize,
@@ -144,18 +153,25 @@ impl Endpoint {
 
     /// Receives plain data into the start of `into`. [`Status::count`] says how much came.
     #[inline(always)]
+    #[track_caller]
     pub fn recv_into<T: Pod>(
         &self,
         from: impl Into<Source>,
         tag: impl Into<Tag>,
         into: &mut [T],
     ) -> impl Future<Output = Result<Status>> + Send + Unpin {
-        Wait::new(&*self.channel, slice_receive(from.into(), tag.into(), into))
+        self.recv_at(from.into(), tag.into(), into, Location::caller())
+    }
+
+    #[inline(always)]
+    pub(super) fn recv_at<T: Pod>(&self, from: Source, tag: Tag, into: &mut [T], source: &'static Location<'static>) -> impl Future<Output = Result<Status>> + Send + Unpin {
+        Wait::new(&*self.channel, slice_receive(from, tag, into)).at(source)
             .then(|on, receive| receive.output().1.status(on))
     }
 
     /// Receives plain data of any length.
     #[inline]
+    #[track_caller]
     pub fn recv_vec<T: Pod + Send>(&self, from: impl Into<Source>, tag: impl Into<Tag>) -> RecvVec<T> {
         RecvVec(self.allocating(from.into(), tag.into(), Datatype::slice_of::<T>()))
     }
@@ -163,6 +179,7 @@ impl Endpoint {
     /// Sends `items` and receives into `into` at once, with one tag. `to` and `from` may be `None`,
     /// which skips that half; the status is `None` if `from` is.
     #[inline(always)]
+    #[track_caller]
     pub fn send_recv_into<T: Pod>(
         &self,
         to: impl Into<MaybeRank>,
@@ -171,9 +188,14 @@ impl Endpoint {
         into: &mut [T],
         tag: u32,
     ) -> impl Future<Output = Result<Option<Status>>> + Send + Unpin {
-        let send = to.into().0.map(|to| Transmit::new(to, slice_label::<T>(tag), bytes_of(items)));
-        let receive = from.into().0.map(|from| slice_receive(from.into(), tag.into(), into));
-        Wait::new(&*self.channel, Exchange::new(send, receive))
+        self.send_recv_at(to.into().0, items, from.into().0, into, tag, Location::caller())
+    }
+
+    #[inline(always)]
+    pub(super) fn send_recv_at<T: Pod>(&self, to: Option<usize>, items: &[T], from: Option<usize>, into: &mut [T], tag: u32, source: &'static Location<'static>) -> impl Future<Output = Result<Option<Status>>> + Send + Unpin {
+        let send = to.map(|to| Transmit::new(to, slice_label::<T>(tag), bytes_of(items)));
+        let receive = from.map(|from| slice_receive(from.into(), tag.into(), into));
+        Wait::new(&*self.channel, Exchange::new(send, receive)).at(source)
             .then(|on, both| Some(both.receive()?.output().1.status(on)))
     }
 
@@ -185,32 +207,38 @@ impl Endpoint {
 
     /// Sends a buffer. To a rank on this host a [shared](Buffer::is_shared) one goes without a copy.
     #[inline]
+    #[track_caller]
     pub fn send_buffer<T: Pod + Send>(&self, to: usize, tag: u32, buffer: Buffer<T>) -> SendBuffer<T> {
         SendBuffer(self.owning(Transmit::new(to, slice_label::<T>(tag), buffer)))
     }
 
     /// Receives plain data of any length: the very buffer that was sent, where that is possible.
     #[inline]
+    #[track_caller]
     pub fn recv_buffer<T: Pod + Send>(&self, from: impl Into<Source>, tag: impl Into<Tag>) -> RecvBuffer<T> {
         RecvBuffer(self.allocating(from.into(), tag.into(), Datatype::slice_of::<T>()))
     }
 
     /// Sends `Bytes` as a slice of `u8`.
+    #[track_caller]
     pub fn send_bytes(&self, to: usize, tag: u32, bytes: Bytes) -> SendBytes {
         SendBytes(self.owning(Transmit::new(to, slice_label::<u8>(tag), bytes)))
     }
 
     /// Receives a slice of `u8` as `Bytes`, without a copy if it was sent as a shared buffer.
+    #[track_caller]
     pub fn recv_bytes(&self, from: impl Into<Source>, tag: impl Into<Tag>) -> RecvBytes {
         RecvBytes(self.allocating(from.into(), tag.into(), Datatype::slice_of::<u8>()))
     }
 
     /// Waits for a message that fits, and describes it without receiving it.
+    #[track_caller]
     pub fn probe(&self, from: impl Into<Source>, tag: impl Into<Tag>) -> Probing {
         Probing(self.owning(Probe::new(from.into(), tag.into())))
     }
 
     /// Describes a message that fits, if one has arrived.
+    #[track_caller]
     pub fn try_probe(&self, from: impl Into<Source>, tag: impl Into<Tag>) -> Result<Option<Status>> {
         Probe::new(from.into(), tag.into()).look(&self.channel)
     }
@@ -219,6 +247,7 @@ impl Endpoint {
     ///
     /// It runs on this rank's background thread or inside other waiting operations, so it should not
     /// block or compute for long. A panic in it is passed on to whoever awaits the request.
+    #[track_caller]
     pub fn start<T: Send + 'static>(
         &self,
         future: impl Future<Output = Result<T>> + Send + 'static,
@@ -228,18 +257,21 @@ impl Endpoint {
 
     /// [`send`](Self::send) as a request.
     #[inline]
+    #[track_caller]
     pub fn isend<T: Serialize + ?Sized>(&self, to: usize, tag: u32, value: &T) -> Request<()> {
         Request::try_inline(self, self.send(to, tag, value).map(Outcome::from))
     }
 
     /// [`send_slice`](Self::send_slice) as a request, which owns the items.
     #[inline]
+    #[track_caller]
     pub fn isend_vec<T: Pod + Send>(&self, to: usize, tag: u32, items: Vec<T>) -> Request<()> {
         Request::try_inline(self, self.send_buffer(to, tag, items.into()).map(Outcome::from))
     }
 
     /// [`recv`](Self::recv) as a request.
     #[inline]
+    #[track_caller]
     pub fn irecv<T: DeserializeOwned + Send + 'static>(
         &self,
         from: impl Into<Source>,
@@ -251,6 +283,7 @@ impl Endpoint {
 
     /// [`recv_vec`](Self::recv_vec) as a request.
     #[inline]
+    #[track_caller]
     pub fn irecv_vec<T: Pod + Send>(
         &self,
         from: impl Into<Source>,

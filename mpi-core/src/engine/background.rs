@@ -26,6 +26,7 @@ pub(super) async fn run(engine: Arc<Engine>, mut linker: Linker, mut ticker: imp
     let (mut shift, mut overdue) = (Shift::default(), false);
     let mut chores = FuturesUnordered::<BoxFuture<'static, ()>>::new();
     chores.push(Box::pin(hear_of_deaths(engine.clone())));
+    chores.push(Box::pin(super::portrait::answer_questions(engine.clone())));
     poll_fn(|cx| {
         let errands = engine.bell.listen(cx);
         chores.extend(errands.chores);

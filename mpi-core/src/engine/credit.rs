@@ -64,6 +64,9 @@ pub(super) struct Account {
     pub credit: usize,
     /// What the peer's messages cost that are here now.
     pub held: usize,
+    pub messages_sent: u64,
+    pub bytes_sent: u64,
+    pub messages_arrived: u64,
     /// Freed, and not yet given back.
     unreturned: usize,
     /// Taken from the reserve.

@@ -7,7 +7,7 @@
 use super::frame::Lane;
 use super::mailbox::{Terms, Wish};
 use super::matching::Pattern;
-use super::{State, WaiterId};
+use super::{About, Deed, State, WaiterId};
 
 /// Names a receive that has left a note.
 pub(super) type Serial = u64;
@@ -55,7 +55,8 @@ impl State {
     fn post_note(&mut self) {
         let Some((lane, pattern, terms)) = self.deferrals.note.take() else { return };
         self.deferrals.open = false;
-        let waiter = self.waiters.add(pattern.context(), false, self.latest_polled);
+        let waiter =
+            self.waiters.add(pattern.context(), About::just(Deed::Receive), false, self.latest_polled);
         let slot = self.post(lane, pattern, terms, waiter);
         self.step_back(waiter);
         self.deferrals.posted.push_back((self.deferrals.latest, waiter, slot));

@@ -5,6 +5,7 @@ use super::frame::Kind;
 use super::{Engine, Operation, PeerId, State, Wait, WaiterId};
 use crate::Result;
 use crate::comm::Channel;
+use crate::engine::{About, Deed};
 use futures::channel::oneshot;
 use futures::future::{Either, select};
 use std::pin::pin;
@@ -13,6 +14,11 @@ use std::pin::pin;
 struct Until<F, T>(F, Option<T>);
 
 impl<T, F: FnMut(&mut State) -> Option<T>> Operation for Until<F, T> {
+    #[inline(always)]
+    fn about(&self, _: &Channel) -> About {
+        About::just(Deed::Settle)
+    }
+
     fn begin(&mut self, _: &Channel, _: &mut State, _: WaiterId) -> Result<Option<PeerId>> {
         Ok(None)
     }

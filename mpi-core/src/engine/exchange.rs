@@ -3,6 +3,7 @@
 use super::{Operation, PeerId, Spin, State, WaiterId};
 use crate::Result;
 use crate::comm::Channel;
+use crate::engine::{About, Deed};
 
 pub(crate) struct Exchange<S, R> {
     send: Half<S>,
@@ -59,6 +60,15 @@ impl<S: Operation, R: Operation> Exchange<S, R> {
 }
 
 impl<S: Operation, R: Operation> Operation for Exchange<S, R> {
+    #[inline(always)]
+    fn about(&self, on: &Channel) -> About {
+        match (&self.send.operation, &self.receive.operation) {
+            (_, Some(receive)) if self.receive.open || !self.send.open => receive.about(on),
+            (Some(send), _) => send.about(on),
+            _ => About::just(Deed::Send),
+        }
+    }
+
     #[inline(always)]
     fn at_once(&mut self, on: &Channel, state: &mut State, spin: Spin<'_>) -> bool {
         self.send.at_once(on, state, spin) && self.receive.at_once(on, state, spin)

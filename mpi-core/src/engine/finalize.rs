@@ -6,12 +6,18 @@ use super::outbound::Step;
 use super::{Operation, PeerId, State, WaiterId};
 use crate::Result;
 use crate::comm::Channel;
+use crate::engine::{About, Deed};
 
 /// Sends everything that the engine owns, says goodbye on every link, and waits until each peer's
 /// engine has closed it.
 pub(super) struct Finalize;
 
 impl Operation for Finalize {
+    #[inline(always)]
+    fn about(&self, _: &Channel) -> About {
+        About::just(Deed::Finalize)
+    }
+
     fn outlives_finalize(&self, _: &State) -> bool {
         true
     }

@@ -93,6 +93,7 @@ impl State {
                     message(Body::Arrival(arrival))
                 };
                 peer.accounts[lane as usize].held += charge;
+                self.count_arrival(from, lane, order);
                 Ok(self.admit(lane, message).is_none_or(|owner| Some(owner) != me))
             }
             Kind::Data => {
@@ -211,6 +212,7 @@ impl State {
         });
         peer.incoming.insert(header.transfer(), id);
         peer.accounts[lane as usize].held += charge;
+        self.count_arrival(from, lane, order);
         if offered {
             self.note_offer(from, id);
             if lane == Lane::User && self.is_hoarding(from) {

@@ -73,6 +73,10 @@ impl Mailbox {
         &mut self.lanes[lane as usize]
     }
 
+    pub fn unexpected(&self, lane: Lane) -> &Unexpected {
+        &self.lanes[lane as usize].unexpected
+    }
+
     #[inline(always)]
     pub fn next_order(&mut self) -> u64 {
         self.last_order += 1;

@@ -6,6 +6,7 @@ use super::credit::Limits;
 use super::finalize::Finalize;
 use super::linking::Linker;
 use super::{Engine, Wait};
+use crate::insight::Unreceived;
 use crate::transport::Transport;
 use crate::{Bootstrap, Comm, Error, ErrorKind, Result};
 use std::sync::Arc;
@@ -75,12 +76,17 @@ impl Node {
         self.world.clone()
     }
 
-    /// Delivers what has been sent, and says goodbye.
-    pub async fn finalize(self) -> Result<()> {
+    /// Delivers what has been sent, and says goodbye. Returns the messages that nobody has received.
+    pub async fn finalize(self) -> Result<Vec<Unreceived>> {
         let channel = &*self.world.channel;
         let audited = Wait::new(channel, Finalize).await;
+        channel.engine.hand_in_recording();
         channel.engine.bootstrap.finish().await;
-        audited
+        // Those of a job that is stopped are in its snapshot.
+        let is_stopped = channel.engine.farewell.get().is_some();
+        audited.map(
+            |()| if is_stopped { Vec::new() } else { channel.engine.with(|state| state.never_received()) },
+        )
     }
 }
 

@@ -121,6 +121,7 @@ impl State {
         if peer.unflushed {
             self.hold_burst(to);
         }
+        self.count_sent(to, label.lane, label.tag, bytes.len());
         true
     }
 
@@ -164,6 +165,7 @@ impl State {
         if queued {
             peer.accounts[label.lane as usize].credit -= cost;
             self.send_control(to, label.header(Kind::Whole, context, 0), bytes);
+            self.count_sent(to, label.lane, label.tag, bytes.len());
         }
         queued
     }
@@ -176,6 +178,7 @@ impl State {
         mut transfer: Transfer,
     ) -> TransferId {
         let (to, cost) = (transfer.peer, cost_of_transfer(transfer.len));
+        self.count_sent(to, label.lane, label.tag, transfer.len);
         let peer = self.peers.get(to);
         let account = &mut peer.accounts[label.lane as usize];
         let pushed = cost <= account.credit && (account.pushes(cost) || to == self.me);

@@ -6,6 +6,7 @@ use super::matching::Pattern;
 use super::{Operation, PeerId, State, WaiterId, Wanted};
 use crate::comm::Channel;
 use crate::datatype::Datatype;
+use crate::engine::{About, Deed};
 use crate::{Result, Source, Status, Tag};
 
 pub(crate) struct Probe {
@@ -20,11 +21,14 @@ impl Probe {
     }
 
     /// Looks once, after giving the links a turn.
+    #[track_caller]
     pub fn look(self, on: &Channel) -> Result<Option<Status>> {
+        let source = std::panic::Location::caller();
         if on.engine.bell.is_unattended() {
             on.engine.keep_house();
         }
         on.engine.with(|state| {
+            state.last_call = Some(source);
             if state.closed {
                 return Err(super::failure::finalized());
             }
@@ -51,6 +55,15 @@ fn find(on: &Channel, state: &mut State, pattern: &Pattern) -> Option<Status> {
 }
 
 impl Operation for Probe {
+    #[inline(always)]
+    fn about(&self, on: &Channel) -> About {
+        About {
+            peer: self.wanted.from.and_then(|rank| on.find_peer(rank)),
+            tag: self.wanted.tag,
+            ..About::just(Deed::Probe)
+        }
+    }
+
     fn begin(&mut self, on: &Channel, state: &mut State, me: WaiterId) -> Result<Option<PeerId>> {
         state.check_use(on, Lane::User, None)?;
         let pattern = state.expect(on, &self.wanted)?;

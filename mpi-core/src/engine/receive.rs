@@ -12,6 +12,7 @@ use super::sink::Sink;
 use super::{Operation, PeerId, Spin, State, WaiterId};
 use crate::comm::Channel;
 use crate::datatype::Datatype;
+use crate::engine::{About, Deed};
 use crate::raw::copy;
 use crate::sync::yield_now;
 use crate::transport::Frame;
@@ -191,6 +192,8 @@ impl<S: Sink> Receive<S> {
         state.refund(from, lane, cost_of_whole(lane, len), false);
         state.moved += 1;
         let order = state.mailbox.next_order();
+        state.count_arrival(from, lane, order);
+        state.count_received(from, order, envelope.tag, len);
         self.stage = Stage::Received(Receipt { peer: from, tag: envelope.tag, order, datatype, len });
         true
     }
@@ -233,6 +236,7 @@ impl<S: Sink> Receive<S> {
         };
         match taken {
             Ok(Some(len)) => {
+                state.count_received(from, message.order, message.envelope.tag, len);
                 self.stage = Stage::Received(Receipt::of(message, len));
                 Some(Ok(()))
             }
@@ -330,6 +334,13 @@ impl<S: Sink> Receive<S> {
 }
 
 impl<S: Sink> Operation for Receive<S> {
+    #[inline(always)]
+    fn about(&self, on: &Channel) -> About {
+        let Wanted { from, tag, lane, signature, .. } = self.wanted;
+        let signature = (lane == Lane::Collective).then_some(signature);
+        About { peer: from.and_then(|rank| on.find_peer(rank)), tag, signature, ..About::just(Deed::Receive) }
+    }
+
     #[inline(always)]
     fn at_once(&mut self, on: &Channel, state: &mut State, spin: Spin<'_>) -> bool {
         state.post_deferred();

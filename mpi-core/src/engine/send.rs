@@ -6,6 +6,7 @@ use super::{Operation, PeerId, Spin, State, WaiterId};
 use crate::buffer::bytes_of;
 use crate::codec::Encoding;
 use crate::comm::Channel;
+use crate::engine::{About, Deed};
 use crate::{Buffer, Error, Result};
 use bytemuck::Pod;
 use bytes::Bytes;
@@ -119,6 +120,13 @@ impl<P: Payload> Transmit<P> {
 }
 
 impl<P: Payload> Operation for Transmit<P> {
+    #[inline(always)]
+    fn about(&self, on: &Channel) -> About {
+        let Label { lane, tag, signature, .. } = self.label;
+        let signature = (lane == Lane::Collective).then_some(signature);
+        About { peer: on.find_peer(self.to), tag: Some(tag), signature, ..About::just(Deed::Send) }
+    }
+
     fn outlives_finalize(&self, state: &State) -> bool {
         self.transfer.is_some_and(|id| state.transfers[id].owned.is_some())
     }

@@ -47,6 +47,14 @@ impl<T> Slots<T> {
         self.entries.get_mut(id as usize)?.as_mut()
     }
 
+    pub fn values(&self) -> impl Iterator<Item = &T> {
+        self.entries.iter().flatten()
+    }
+
+    pub fn values_mut(&mut self) -> impl Iterator<Item = &mut T> {
+        self.entries.iter_mut().flatten()
+    }
+
     pub fn ids_where(&self, test: impl Fn(&T) -> bool) -> Vec<u32> {
         (0..)
             .zip(&self.entries)

@@ -38,6 +38,9 @@ impl State {
 
     pub(crate) fn unregister(&mut self, on: &Membership) {
         self.channels.remove(&on.context);
+        if on.standing() & REVOKED == 0 {
+            self.note_forsaken(on.context);
+        }
         self.revocations.remove(&on.context);
         for lane in Lane::ALL {
             Purpose::ALL

@@ -12,13 +12,16 @@ use super::patience::Patience;
 use super::peer::{Peer, Peers, Phase};
 use super::poison::Poisons;
 use super::ports::Ports;
+use super::recorder::Recorder;
 use super::slots::Slots;
 use super::standing::Revocations;
 use super::waiters::Waiters;
 use crate::Bootstrap;
 use crate::comm::Membership;
+use crate::insight::Unreceived;
 use crate::transport::{Link, MemoryLink};
 use hashbrown::HashMap;
+use std::panic::Location;
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
@@ -56,6 +59,10 @@ pub(crate) struct State {
     pub(crate) peers_ended: usize,
     pub(super) foreigners: Foreigners,
     pub(super) ports: Ports,
+    pub(super) recorder: Option<Box<Recorder>>,
+    pub(super) last_call: Option<&'static Location<'static>>,
+    /// Messages that were dropped with their communicators.
+    pub(super) forsaken: Vec<Unreceived>,
     pub(super) cuts: Cuts,
     pub(super) revocations: Revocations,
     pub(super) poisons: Poisons,
@@ -95,6 +102,9 @@ impl State {
             peers_ended: 0,
             foreigners: Foreigners::after(seat.size),
             ports: Ports::new(),
+            recorder: Recorder::if_asked(),
+            last_call: None,
+            forsaken: Vec::new(),
             cuts: Cuts::default(),
             revocations: Revocations::new(),
             poisons: Poisons::default(),

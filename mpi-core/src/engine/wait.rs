@@ -5,10 +5,11 @@ use super::deferral::Serial;
 use super::failure::finalized;
 use super::vigil::Vigil;
 use super::waiters::WaiterId;
-use super::{Engine, PeerId, State, driven};
+use super::{About, Engine, PeerId, State, driven};
 use crate::Result;
 use crate::comm::Channel;
 use std::ops::Deref;
+use std::panic::Location;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
@@ -16,6 +17,9 @@ use std::task::{Context, Poll};
 /// the operation's own future, and so may touch what that future borrows. An operation keeps its
 /// output for the caller to take, since moving it through these calls would double their time.
 pub(crate) trait Operation {
+    /// What it waits for now. The caller fills in the source.
+    fn about(&self, on: &Channel) -> About;
+
     /// Whether it goes on once `finalize` has begun.
     fn outlives_finalize(&self, _state: &State) -> bool {
         false
@@ -122,6 +126,9 @@ pub(crate) struct Wait<H: Deref<Target = Channel>, O: Operation> {
     stage: Stage,
     /// The count of operations when this one was made.
     ticket: u32,
+    source: &'static Location<'static>,
+    /// By the recorder's clock, if there is one.
+    began: u64,
 }
 
 /// Nothing points into a future: the engine knows it only by its `WaiterId`.
@@ -129,9 +136,17 @@ impl<H: Deref<Target = Channel>, O: Operation> Unpin for Wait<H, O> {}
 
 impl<H: Deref<Target = Channel>, O: Operation> Wait<H, O> {
     #[inline(always)]
+    #[track_caller]
     pub fn new(on: H, operation: O) -> Self {
         let ticket = on.engine.count_operation();
-        Self { on, operation, stage: Stage::Fresh, ticket }
+        Self { on, operation, stage: Stage::Fresh, ticket, source: Location::caller(), began: 0 }
+    }
+
+    /// Names the user's line, for an operation that is a part of a longer call.
+    #[inline(always)]
+    pub fn at(mut self, source: &'static Location<'static>) -> Self {
+        self.source = source;
+        self
     }
 
     /// The same future, with an output that `finish` takes from the operation.
@@ -151,7 +166,13 @@ impl<H: Deref<Target = Channel>, O: Operation> Wait<H, O> {
             if state.closed && !operation.outlives_finalize(state) {
                 return Poll::Ready(Err(finalized()));
             }
-            let me = state.waiters.add(on.membership.context, in_request, engine.operations_made());
+            let me = state.waiters.add(
+                on.membership.context,
+                about(operation, on, self.source),
+                in_request,
+                engine.operations_made(),
+            );
+            state.waiters.get(me).began = self.began;
             let result = match operation.begin(on, state, me) {
                 Ok(link) => {
                     may_spin = spin.is_allowed(state);
@@ -207,9 +228,14 @@ impl<H: Deref<Target = Channel>, O: Operation> Wait<H, O> {
                     )
                 {
                     state.waiters.find_driver();
+                    if let Some(recorder) = &mut state.recorder {
+                        recorder.end_call(&about(operation, on, self.source), self.began, false, false);
+                    }
                     return None;
                 }
                 let (me, slot) = state.claim_deferred(serial);
+                let waiter = state.waiters.get(me);
+                (waiter.about, waiter.began) = (about(operation, on, self.source), self.began);
                 Some((me, operation.resume(on, slot)))
             },
         );
@@ -256,7 +282,10 @@ impl<H: Deref<Target = Channel>, O: Operation> Wait<H, O> {
         if result.is_ready() {
             self.stage = Stage::Done;
         } else if rests {
-            on.engine.with(|state| operation.before_resting(on, state));
+            on.engine.with(|state| {
+                state.waiters.get(me).about = about(operation, on, self.source);
+                operation.before_resting(on, state);
+            });
         }
         result
     }
@@ -271,6 +300,8 @@ impl<H: Deref<Target = Channel>, O: Operation> Wait<H, O> {
                 Stage::Deferred(serial) => {
                     let (me, slot) = state.claim_deferred(serial);
                     operation.resume(on, slot);
+                    let waiter = state.waiters.get(me);
+                    (waiter.about, waiter.began) = (about(operation, on, self.source), self.began);
                     me
                 }
             };
@@ -289,7 +320,16 @@ fn leave(
 ) -> Option<std::task::Waker> {
     operation.leave(on, state);
     state.hand_over_output();
+    if let Some(recorder) = &mut state.recorder {
+        let waiter = state.waiters.get(me);
+        recorder.end_call(&waiter.about, waiter.began, waiter.in_request, false);
+    }
     state.waiters.remove(me)
+}
+
+#[inline(always)]
+fn about(operation: &impl Operation, on: &Channel, source: &'static Location<'static>) -> About {
+    About { source, is_ordinary: on.context == on.membership.context, ..operation.about(on) }
 }
 
 impl<H: Deref<Target = Channel>, O: Operation> Future for Wait<H, O> {
@@ -316,10 +356,17 @@ impl<H: Deref<Target = Channel>, O: Operation> Future for Wait<H, O> {
                     state.latest_polled = this.ticket;
                 }
                 must_yield = state.patience.must_yield();
+                state.last_call = Some(this.source);
+                if let Some(recorder) = &mut state.recorder {
+                    this.began = recorder.begin_call();
+                }
                 let (may_try, spin) = (!must_yield && !state.closed, Spin { engine, poll: Attempt::First });
                 let finished = may_try && operation.at_once(on, state, spin);
                 if finished {
                     state.waiters.find_driver();
+                    if let Some(recorder) = &mut state.recorder {
+                        recorder.end_call(&about(operation, on, this.source), this.began, driven(), true);
+                    }
                 } else if may_try && spin.expects_sibling(state) && !driven() {
                     deferred = operation.defer(on, state);
                 }

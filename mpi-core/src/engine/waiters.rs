@@ -1,9 +1,12 @@
 //! The futures that wait, and which of them drives the links for the rest.
 
+use super::PeerId;
 use super::slots::Slots;
 use smallvec::SmallVec;
+use std::panic::Location;
 use std::sync::Arc;
 use std::task::{Wake, Waker};
+use std::time::Instant;
 
 pub(crate) type WaiterId = u32;
 pub(super) type Due = SmallVec<[Waker; 4]>;
@@ -24,13 +27,54 @@ pub(super) enum Role {
     Bystander,
 }
 
-#[derive(Default)]
-struct Waiter {
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Deed {
+    Send,
+    Receive,
+    Probe,
+    Request,
+    Finalize,
+    /// It waits for other ranks' engines, which answer by themselves.
+    Settle,
+}
+
+/// An operation, as a person would be told of it.
+#[derive(Clone, Copy)]
+pub(crate) struct About {
+    pub deed: Deed,
+    pub peer: Option<PeerId>,
+    pub tag: Option<u32>,
+    /// Of the collective that it is a part of.
+    pub signature: Option<u64>,
+    /// It is in its communicator's first context.
+    pub is_ordinary: bool,
+    pub source: &'static Location<'static>,
+}
+
+impl About {
+    #[inline(always)]
+    pub fn just(deed: Deed) -> Self {
+        Self { deed, peer: None, tag: None, signature: None, is_ordinary: true, source: Location::caller() }
+    }
+
+    #[inline]
+    pub fn name(&self) -> &'static str {
+        const NAMES: [&str; 6] = ["send", "receive", "probe", "request", "finalize", "wait"];
+        self.signature.map_or(NAMES[self.deed as usize], crate::collective::name)
+    }
+}
+
+pub(super) struct Waiter {
     /// The context of its communicator.
-    communicator: u64,
+    pub communicator: u64,
+    pub about: About,
+    /// When it was first seen to wait for long.
+    pub since: Option<Instant>,
+    /// By the recorder's clock, if there is one.
+    pub began: u64,
     /// `None` while it is being polled, or is sure to be.
     waker: Option<Waker>,
-    in_request: bool,
+    pub in_request: bool,
     woken: bool,
     /// It has asked to be polled again.
     nudged: bool,
@@ -84,14 +128,20 @@ impl Waiters {
     }
 
     #[inline(always)]
-    pub fn add(&mut self, communicator: u64, in_request: bool, made: u32) -> WaiterId {
+    pub fn add(&mut self, communicator: u64, about: About, in_request: bool, made: u32) -> WaiterId {
         self.in_requests += usize::from(in_request);
         self.all.insert(Waiter {
             communicator,
             in_request,
             made_at_first: made,
             made_at_last: made,
-            ..Waiter::default()
+            about,
+            since: None,
+            began: 0,
+            waker: None,
+            woken: false,
+            nudged: false,
+            seat: None,
         })
     }
 
@@ -130,6 +180,7 @@ impl Waiters {
     pub fn rest(&mut self, id: WaiterId, waker: Waker, role: Role) {
         let waiter = &mut self.all[id];
         waiter.waker = Some(waker);
+        waiter.since.get_or_insert_with(Instant::now);
         if role != Role::Bystander {
             waiter.seat = Some(self.passengers.len());
             self.passengers.push(id);
@@ -197,13 +248,26 @@ impl Waiters {
         self.due.extend(value.map(|value| Arc::new(Keeper(value)).into()));
     }
 
+    #[inline(always)]
+    pub fn get(&mut self, id: WaiterId) -> &mut Waiter {
+        &mut self.all[id]
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Waiter> {
+        self.all.values()
+    }
+
+    pub fn stamp_all(&mut self, now: Instant) {
+        self.all.values_mut().for_each(|waiter| _ = waiter.since.get_or_insert(now));
+    }
+
     pub fn wake_later(&mut self, waker: Option<Waker>) {
         self.due.extend(waker);
     }
 
     /// The contexts of those on which some future waits.
     pub fn communicators(&self) -> hashbrown::HashSet<u64> {
-        self.all.ids_where(|_| true).into_iter().map(|id| self.all[id].communicator).collect()
+        self.all().map(|waiter| waiter.communicator).collect()
     }
 
     pub fn wake_all(&mut self) {

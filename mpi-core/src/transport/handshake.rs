@@ -26,6 +26,7 @@ type Proof = [u8; 32];
     Clone,
     Copy,
     Debug,
+    Default,
     PartialEq,
     Eq,
     PartialOrd,

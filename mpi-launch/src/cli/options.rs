@@ -91,6 +91,14 @@ pub struct Options {
     #[arg(long, aliases = ["enable-recovery", "disable-auto-cleanup"])]
     pub survive_failures: bool,
 
+    /// Write a timeline of all ranks, for ui.perfetto.dev
+    #[arg(long, value_name = "FILE")]
+    pub trace: Option<PathBuf>,
+
+    /// Write a page that shows the job's traffic and waiting times
+    #[arg(long, value_name = "FILE.html")]
+    pub report: Option<PathBuf>,
+
     /// Print where each rank would run, and start nothing
     #[arg(long)]
     pub dry_run: bool,

@@ -279,6 +279,7 @@ impl Bootstrap for Client {
 
     fn report(&self, topic: Topic, bytes: Bytes) -> bool {
         let is_served = match topic {
+Topic::Insight => true,
             // Only a first job can be started again.
             Topic::Snapshots => false,
         };
@@ -286,6 +287,11 @@ impl Bootstrap for Client {
             self.say(&FromRank::Report(topic, bytes));
         }
         is_served
+    }
+
+    fn busy_seconds(&self) -> f64 {
+        let time = rustix::time::clock_gettime(rustix::time::ClockId::ProcessCPUTime);
+        time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
     }
 
     async fn next_order(&self, topic: Topic) -> Bytes {

@@ -3,6 +3,7 @@
 use super::starting::Placed;
 use crate::protocol::{Batch, Variables};
 use crate::{Job, Program, TRANSPORT_VARIABLE};
+use mpi_core::insight::RECORD_VARIABLE;
 use std::path::{Path, absolute};
 
 /// Variables that start like this reach every host, whatever starts the agents.
@@ -15,16 +16,18 @@ pub(super) fn place(job: &Job) -> Result<Vec<Placed>, String> {
         return Err(format!("stdin is to go to a rank that a job of {size} lacks"));
     }
     let mut hosts = placement.host_of_rank.into_iter();
-    let place = |(program, ranks)| Ok((batch(job, program)?, hosts.by_ref().take(ranks).collect()));
+    let place = |(program, ranks)| Ok((batch(job, program, size)?, hosts.by_ref().take(ranks).collect()));
     job.programs.iter().zip(placement.ranks_of_program).map(place).collect()
 }
 
-fn batch(job: &Job, program: &Program) -> Result<Batch, String> {
+fn batch(job: &Job, program: &Program, size: usize) -> Result<Batch, String> {
     let is_forwarded = |name: &str| ALWAYS_FORWARDED.iter().any(|it| format!("{name}=").starts_with(it));
     let mut variables: Variables =
         std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_forwarded)).collect();
     variables.extend(job.variables.iter().cloned());
     variables.extend(job.transport.map(|choice| (TRANSPORT_VARIABLE.into(), choice.name().into())));
+    variables.retain(|(name, _)| name != RECORD_VARIABLE);
+    variables.extend(job.recordings.as_ref().map(|it| (RECORD_VARIABLE.into(), it.events_for_each(size).to_string().into())));
     variables.extend(program.variables.iter().cloned());
     let whole =
         |path: &Path| absolute(path).map_err(|cause| format!("cannot tell where {path:?} is: {cause}"));

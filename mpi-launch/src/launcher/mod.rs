@@ -14,6 +14,7 @@ mod starting;
 mod supervisor;
 mod topics;
 mod verdict;
+mod watch;
 
 pub use embedded::Embedded;
 
@@ -55,7 +56,9 @@ enum Event {
     /// The rank left a job that survives it, and has had its time to exit.
     Lingers(ProcessId),
     SlowStart,
-    Asked(Request, Answers),
+Tick,
+SurveyOver(u64),
+Asked(Request, Answers),
     Suspend,
     GiveUp,
 }
@@ -114,7 +117,8 @@ async fn supervise(job: &Job, programs: Vec<Placed>) -> io::Result<(Result<(), F
     if let Some(limit) = job.timeout {
         supervisor.after(limit, Event::TimedOut(limit));
     }
-    if io::stderr().is_terminal() {
+    supervisor.after(watch::TICK, Event::Tick);
+if io::stderr().is_terminal() {
         supervisor.after(SLOW_START, Event::SlowStart);
     }
     let result = supervisor.run(inbox).await;

@@ -6,6 +6,7 @@ use super::input::Taken;
 use super::output::{Output, Style, Voice};
 use super::roster::Roster;
 use super::verdict::{self, Ending, Reach};
+use super::watch::{Purpose, Watch};
 use super::{Event, Events};
 use crate::control::JobStatus;
 use crate::protocol::{FromRank, Plan, ToLauncher};
@@ -27,6 +28,7 @@ const PROGRESS_PAUSE: Duration = Duration::from_secs(5);
 
 pub(super) struct Supervisor {
     pub roster: Roster,
+pub watch: Watch,
     /// What the plans of all jobs have in common.
     pub common: Plan,
     events: Events,
@@ -60,7 +62,7 @@ impl Supervisor {
         Ok(Self {
             roster: Roster::new(agents, credentials.me.job()),
             common: Plan::new(credentials),
-            began: Instant::now(),
+            began: Instant::now(), watch: Watch::default(),
             input: None,
             output: Some(Output::start(style, events.clone())?),
             events,
@@ -91,7 +93,7 @@ impl Supervisor {
                 }
                 Event::TimedOut(limit) if self.output.is_some() => {
                     let text = format!("the job was ended at its time limit of {limit:?}");
-                    self.end_as_asked(&Failure::new(Failure::TIMED_OUT, text), libc::SIGTERM);
+                    self.begin_survey(Purpose::TimeLimit(Failure::new(Failure::TIMED_OUT, text)));
                 }
                 Event::TimedOut(_) => {}
                 Event::KillAll => {
@@ -104,7 +106,9 @@ impl Supervisor {
                 Event::Suspend => {}
                 Event::Printed => break,
                 Event::GiveUp => return self.give_up(),
-                Event::SlowStart => self.show_progress(),
+                Event::Tick => self.on_tick(),
+Event::SurveyOver(number) => self.end_survey(number),
+Event::SlowStart => self.show_progress(),
                 Event::Asked(request, answers) => self.on_request(request, answers),
             }
             self.roster.forget_old_jobs();
@@ -185,7 +189,7 @@ impl Supervisor {
         self.roster.running().for_each(|(job, _)| self.roster.signal(job, None, number));
     }
 
-    fn end_as_asked(&mut self, failure: &Failure, signal: i32) {
+    pub fn end_as_asked(&mut self, failure: &Failure, signal: i32) {
         if !std::mem::replace(&mut self.asked_to_end, true) {
             self.end_all(failure, signal, GRACE_WHEN_ASKED);
             self.after(GRACE_WHEN_ASKED + LAST_OUTPUT, Event::GiveUp);

@@ -8,14 +8,16 @@ use mpi_core::transport::ProcessId;
 
 impl Supervisor {
     /// [`Roster::order`](super::roster::Roster::order) is the way back.
-    pub fn on_report(&mut self, _process: ProcessId, topic: Topic, _report: &Bytes) {
+    pub fn on_report(&mut self, process: ProcessId, topic: Topic, report: &Bytes) {
         match topic {
+Topic::Insight => self.on_insight(process, report),
             Topic::Snapshots => {}
         }
     }
 
     pub fn on_request(&mut self, request: Request, answers: Answers) {
         match request {
+Request::Inspect => self.begin_survey(super::watch::Purpose::Inspect(answers)),
             Request::Status => _ = answers.send(Reply::Status(self.status())),
         }
     }

@@ -133,11 +133,13 @@ async fn totals<T: Pod + Send + Sync>(
 /// a [`Comm`](crate::Comm) do. Data only crosses between the groups: each gets what the other gave.
 impl InterComm {
     /// Finishes once every rank of both groups has entered it.
+    #[track_caller]
     pub fn barrier(&self) -> impl Future<Output = Result<()>> + Send + use<> {
         run!(call = Call::plain_on(&self.both, Kind::Barrier) => dispatch::barrier(call).await)
     }
 
     /// Gives the other group the root's value. The root's group gets `None`.
+    #[track_caller]
     pub fn broadcast<T>(
         &self,
         root: Root,
@@ -157,6 +159,7 @@ impl InterComm {
     }
 
     /// Gives each rank of the other group its one of the root's values. The root's group gets `None`.
+    #[track_caller]
     pub fn scatter<T>(
         &self,
         root: Root,
@@ -173,6 +176,7 @@ impl InterComm {
     }
 
     /// Gives the root the other group's values, in rank order. The root's group passes `None`.
+    #[track_caller]
     pub fn gather<T>(
         &self,
         root: Root,
@@ -192,6 +196,7 @@ impl InterComm {
     }
 
     /// Gives the root the reduction of the other group's values. The root's group passes `None`.
+    #[track_caller]
     pub fn reduce<T, F>(
         &self,
         root: Root,
@@ -213,6 +218,7 @@ impl InterComm {
     }
 
     /// Gives every rank the reduction of the other group's values.
+    #[track_caller]
     pub fn all_reduce<T, F>(
         &self,
         value: T,
@@ -229,6 +235,7 @@ impl InterComm {
     }
 
     /// Gives every rank the other group's values, in rank order.
+    #[track_caller]
     pub fn all_gather<T>(&self, value: T) -> impl Future<Output = Result<Vec<T>>> + Send + use<T>
     where
         T: Serialize + DeserializeOwned + Send,
@@ -241,6 +248,7 @@ impl InterComm {
     }
 
     /// Sends each remote rank its one of `values`, and returns what each sent to this one.
+    #[track_caller]
     pub fn all_to_all<T>(&self, values: Vec<T>) -> impl Future<Output = Result<Vec<T>>> + Send + use<T>
     where
         T: Serialize + DeserializeOwned + Send,
@@ -254,6 +262,7 @@ impl InterComm {
     }
 
     /// Copies the root's `items` into those of the other group.
+    #[track_caller]
     pub fn broadcast_into<'a, T: Pod + Send>(
         &self,
         root: Root,
@@ -268,6 +277,7 @@ impl InterComm {
 
     /// Fills the other group's `into` with equal pieces of the root's `items`. A slice that a rank does not
     /// use may be empty, here and below.
+    #[track_caller]
     pub fn scatter_into<'a, T: Pod + Send + Sync>(
         &self,
         root: Root,
@@ -282,6 +292,7 @@ impl InterComm {
     }
 
     /// Collects the other group's `items` in the root's `into`.
+    #[track_caller]
     pub fn gather_into<'a, T: Pod + Send + Sync>(
         &self,
         root: Root,
@@ -296,6 +307,7 @@ impl InterComm {
     }
 
     /// Combines the other group's `items` into the root's `into`.
+    #[track_caller]
     pub fn reduce_into<'a, T, F>(
         &self,
         root: Root,
@@ -318,6 +330,7 @@ impl InterComm {
     }
 
     /// Combines the other group's `items` into every rank's `into`.
+    #[track_caller]
     pub fn all_reduce_into<'a, T, F>(
         &self,
         items: &'a [T],
@@ -335,6 +348,7 @@ impl InterComm {
     }
 
     /// Combines the other group's `items`, and gives local rank `r` the next `counts[r]` of the results.
+    #[track_caller]
     pub fn reduce_scatter_into<'a, T, F>(
         &self,
         items: &'a [T],
@@ -361,6 +375,7 @@ impl InterComm {
     }
 
     /// Collects the other group's `items` in every rank's `into`.
+    #[track_caller]
     pub fn all_gather_into<'a, T: Pod + Send + Sync>(
         &self,
         items: &'a [T],
@@ -379,6 +394,7 @@ impl InterComm {
     }
 
     /// Sends each remote rank its equal piece of `items`, and fills `into` with theirs for this rank.
+    #[track_caller]
     pub fn all_to_all_into<'a, T: Pod + Send + Sync>(
         &self,
         items: &'a [T],

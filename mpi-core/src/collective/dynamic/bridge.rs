@@ -16,6 +16,7 @@ impl Comm {
     ///
     /// Dropping the future poisons this communicator's collectives. The other group gets an error if the
     /// leaders had heard from each other, and otherwise goes on waiting.
+    #[track_caller]
     pub fn create_intercomm(
         &self,
         local_leader: usize,

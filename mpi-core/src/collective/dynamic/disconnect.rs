@@ -16,9 +16,10 @@ impl Comm {
     /// touches the other.
     ///
     /// After an error, or if the future is dropped, the communicator is ended on this rank all the same.
+    #[track_caller]
     pub fn disconnect(self) -> impl Future<Output = Result<()>> + Send + use<> {
         let is_world = self.channel.context == self.channel.engine.credentials().me.job();
-        let parting = (!is_world).then(|| disconnect(self.channel.clone()));
+        let parting = if is_world { None } else { Some(disconnect(self.channel.clone())) };
         async {
             parting
                 .ok_or_else(|| Error::new(ErrorKind::InvalidArgument, "the world cannot be disconnected"))?
@@ -29,6 +30,7 @@ impl Comm {
 
 impl InterComm {
     /// Like [`Comm::disconnect`], for both groups.
+    #[track_caller]
     pub fn disconnect(self) -> impl Future<Output = Result<()>> + Send + use<> {
         let is_it = |parent: &mut Self| Arc::ptr_eq(&parent.both, &self.both);
         let parent = self.channel.engine.parent().take_if(is_it);
@@ -54,6 +56,7 @@ impl Drop for Ending {
     }
 }
 
+#[track_caller]
 fn disconnect(on: Arc<Channel>) -> impl Future<Output = Result<()>> + Send {
     let parting = Parting { call: Call::plain_on(&on, Kind::Disconnect), ending: Ending(on.clone()) };
     async move {

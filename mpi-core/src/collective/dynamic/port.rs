@@ -77,6 +77,7 @@ impl Comm {
     ///
     /// An error is the same on all ranks. Dropping the future poisons this communicator's collectives, so
     /// accept on a [`duplicate`](Self::duplicate) to wait under a timeout.
+    #[track_caller]
     pub fn accept<'a>(
         &self,
         root: usize,
@@ -93,6 +94,7 @@ impl Comm {
     /// `port` is used. A port that is closed or out of reach is an error at once, the same on all ranks.
     ///
     /// Dropping the future poisons this communicator's collectives.
+    #[track_caller]
     pub fn connect(&self, root: usize, port: &str) -> impl Future<Output = Result<InterComm>> + Send + use<> {
         let port = port.to_owned();
         run!(call = Call::rooted(self, Kind::Connect, root) => {

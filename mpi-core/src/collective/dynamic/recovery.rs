@@ -87,6 +87,7 @@ impl Comm {
     ///
     /// `agree` and `shrink` have an order of their own, apart from the other collectives. Dropping the
     /// future of one makes it and later ones fail on every rank.
+    #[track_caller]
     pub fn agree<T>(&self, flag: T) -> impl Future<Output = Result<Agreement<T>>> + Send + use<T>
     where
         T: BitAnd<Output = T> + Serialize + DeserializeOwned + Send + Sync,
@@ -99,6 +100,7 @@ impl Comm {
 
     /// A new communicator of the living ranks, in their order. It works as [`agree`](Self::agree) does. A
     /// rank that dies during the call may still be in it, so recovery is a loop.
+    #[track_caller]
     pub fn shrink(&self) -> impl Future<Output = Result<Comm>> + Send + use<> {
         run!(call = Call::for_recovery::<()>(&self.channel, Kind::Shrink) => {
             let birth = Birth::derived(call, 0);
@@ -112,6 +114,7 @@ impl Comm {
 impl InterComm {
     /// Like [`Comm::agree`], for both groups. Each gets the other's flag and dead. If none of the other
     /// group is left, it fails.
+    #[track_caller]
     pub fn agree<T>(&self, flag: T) -> impl Future<Output = Result<Agreement<T>>> + Send + use<T>
     where
         T: BitAnd<Output = T> + Serialize + DeserializeOwned + Send + Sync,
@@ -127,6 +130,7 @@ impl InterComm {
     }
 
     /// Like [`Comm::shrink`], for both groups. If none of the other group is left, it fails.
+    #[track_caller]
     pub fn shrink(&self) -> impl Future<Output = Result<InterComm>> + Send + use<> {
         let (is_first, sides) = (self.is_first(), self.sides());
         let shrunk = run!(call = Call::for_recovery::<()>(&self.both, Kind::Shrink) => {

@@ -87,6 +87,7 @@ impl Comm {
     /// It is all or nothing: if one child cannot be started or ends before it has joined, none is left,
     /// every parent gets the same error, and this communicator stays usable. Dropping the future kills the
     /// children too, and poisons this communicator's collectives.
+    #[track_caller]
     pub fn spawn(
         &self,
         root: usize,
@@ -98,6 +99,7 @@ impl Comm {
 
     /// Like [`spawn`](Self::spawn), for several programs in one world, numbered in this order. They survive
     /// failures if any of the commands says so.
+    #[track_caller]
     pub fn spawn_multiple(
         &self,
         root: usize,

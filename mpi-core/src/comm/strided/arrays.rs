@@ -18,6 +18,7 @@ fn fill<T: Pod, D: Dimension>(view: ArrayViewMut<'_, T, D>, packed: &[T]) {
 /// of its items in row-major order, so the two sides may differ in layout. The shape is not sent.
 impl Endpoint {
     /// Sends the items of `array`. They are copied at the call.
+    #[track_caller]
     pub fn send_array<'a, T: Pod + Send, D: Dimension>(
         &self,
         to: usize,
@@ -64,11 +65,12 @@ impl<T: Pod, D: Dimension> Field<T> for ArrayViewMut<'_, T, D> {
 impl<const N: usize> CartComm<N> {
     /// [`exchange_halo`](Self::exchange_halo) on an `ndarray` view. Its first `N` axes are the grid's;
     /// any further ones, such as a cell's components, have no ghost cells.
+    #[track_caller]
     pub fn exchange_array_halo<'a, T: Pod + Send, D: Dimension>(
         &self,
         array: impl Into<ArrayViewMut<'a, T, D>>,
         width: usize,
     ) -> impl Future<Output = Result<()>> {
-        self.exchange(array.into(), width, self.next_tag())
+        self.exchange(array.into(), width, self.next_tag(), std::panic::Location::caller())
     }
 }

@@ -1,0 +1,181 @@
+//! Recording where a rank's time goes, in bounded memory. It is off unless the launcher asks for it.
+
+use super::frame::Lane;
+use super::waiters::About;
+use super::{PeerId, State};
+use crate::insight::{Event, RECORD_VARIABLE, Recording, Site};
+use hashbrown::HashMap;
+use std::collections::VecDeque;
+use std::time::{Instant, SystemTime};
+
+const MOST_EVENTS: usize = 1 << 19;
+/// A message that this many others have passed in the queue gets no arrow.
+const REMEMBERED_ARRIVALS: usize = 1 << 16;
+
+pub(super) struct Recorder {
+    origin: Instant,
+    /// The time when the operation that holds the lock was polled.
+    polled: u64,
+    /// When it got its message, if it has.
+    received: Option<u64>,
+    waited_until: u64,
+    /// By the addresses of a name and a file, and a line.
+    site_numbers: HashMap<(usize, usize, u32), u32>,
+    events: VecDeque<Event>,
+    capacity: usize,
+    /// The order and the serial of recent arrivals, at their order's remainder.
+    arrivals: Vec<(u64, u64)>,
+    totals: Recording,
+}
+
+impl Recorder {
+    pub fn if_asked() -> Option<Box<Self>> {
+        let capacity = std::env::var(RECORD_VARIABLE).ok()?.parse::<usize>().ok()?.min(MOST_EVENTS);
+        let (origin, since_1970) = (Instant::now(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
+        Some(Box::new(Self {
+            origin,
+            polled: 0,
+            received: None,
+            waited_until: 0,
+            site_numbers: HashMap::new(),
+            events: VecDeque::with_capacity(capacity),
+            capacity,
+            arrivals: vec![(0, 0); if capacity > 0 { REMEMBERED_ARRIVALS } else { 1 }],
+            totals: Recording { unix_nanoseconds: since_1970.as_nanos() as u64, ..Recording::default() },
+        }))
+    }
+
+    #[inline]
+    fn now(&self) -> u64 {
+        self.origin.elapsed().as_nanos() as u64
+    }
+
+    /// Returns the time.
+    #[inline(never)]
+    pub fn begin_call(&mut self) -> u64 {
+        (self.polled, self.received) = (self.now(), None);
+        self.polled
+    }
+
+    /// `at_once` says that nothing else has happened since it began.
+    #[inline(never)]
+    pub fn end_call(&mut self, about: &About, began: u64, in_request: bool, at_once: bool) {
+        let now = self.received.filter(|_| at_once).unwrap_or_else(|| self.now());
+        if !in_request {
+            self.totals.waiting_nanoseconds += now.saturating_sub(began.max(self.waited_until));
+            self.waited_until = now;
+        }
+        self.stretch(about.name(), (about.source.file(), about.source.line()), false, began, now);
+    }
+
+    #[inline]
+    fn stretch(
+        &mut self,
+        name: &'static str,
+        (file, line): (&'static str, u32),
+        is_span: bool,
+        began: u64,
+        now: u64,
+    ) {
+        let (sites, amount) = (&mut self.totals.sites, now.saturating_sub(began));
+        let number = *self
+            .site_numbers
+            .entry((name.as_ptr().addr(), file.as_ptr().addr(), line))
+            .or_insert_with(|| {
+                let (name, source) = (name.into(), format!("{file}:{line}"));
+                sites.push(Site { name, source, is_span, calls: 0, nanoseconds: 0, longest_nanoseconds: 0 });
+                sites.len() as u32 - 1
+            });
+        let site = &mut sites[number as usize];
+        (site.calls, site.nanoseconds) = (site.calls + 1, site.nanoseconds + amount);
+        site.longest_nanoseconds = site.longest_nanoseconds.max(amount);
+        self.push(Event { time: began, amount, site: number, ..Event::default() });
+    }
+
+    #[inline]
+    fn push(&mut self, event: Event) {
+        if self.capacity > 0 {
+            if self.events.len() == self.capacity {
+                self.events.pop_front();
+                self.totals.lost_events += 1;
+            }
+            self.events.push_back(event);
+        }
+    }
+}
+
+impl State {
+    /// Counts a message whose envelope has been sent or queued.
+    #[inline(always)]
+    pub(super) fn count_sent(&mut self, to: PeerId, lane: Lane, tag: u32, bytes: usize) {
+        let account = &mut self.peers.get(to).accounts[lane as usize];
+        (account.messages_sent, account.bytes_sent) =
+            (account.messages_sent + 1, account.bytes_sent + bytes as u64);
+        if self.recorder.is_some() {
+            let serial = 2 * account.messages_sent + lane as u64;
+            self.record_message(
+                to,
+                Event { site: Event::SENT, amount: bytes as u64, tag, serial, ..Event::default() },
+            );
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn count_arrival(&mut self, from: PeerId, lane: Lane, order: u64) {
+        let account = &mut self.peers.get(from).accounts[lane as usize];
+        account.messages_arrived += 1;
+        if let Some(recorder) = &mut self.recorder {
+            let at = order as usize & (recorder.arrivals.len() - 1);
+            recorder.arrivals[at] = (order, 2 * account.messages_arrived + lane as u64);
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn count_received(&mut self, from: PeerId, order: u64, tag: u32, bytes: usize) {
+        if let Some(recorder) = &self.recorder {
+            let (known, serial) = recorder.arrivals[order as usize & (recorder.arrivals.len() - 1)];
+            let serial = if known == order { serial } else { 0 };
+            self.record_message(
+                from,
+                Event { site: Event::RECEIVED, amount: bytes as u64, tag, serial, ..Event::default() },
+            );
+        }
+    }
+
+    /// A send has the time at which its call began, since its receiver may have it before the call returns.
+    #[inline(never)]
+    fn record_message(&mut self, peer: PeerId, event: Event) {
+        let peer = self.id_of(peer);
+        let Some(recorder) = self.recorder.as_mut().filter(|recorder| recorder.capacity > 0) else { return };
+        let time = if event.site == Event::SENT {
+            recorder.polled
+        } else {
+            *recorder.received.insert(recorder.now())
+        };
+        recorder.push(Event { time, peer, ..event });
+    }
+
+    pub(crate) fn is_tracing(&self) -> bool {
+        self.recorder.as_ref().is_some_and(|recorder| recorder.capacity > 0)
+    }
+
+    pub(crate) fn record_span(&mut self, name: &'static str, source: (&'static str, u32), began: Instant) {
+        if let Some(recorder) = &mut self.recorder {
+            let began = began.saturating_duration_since(recorder.origin).as_nanos() as u64;
+            recorder.stretch(name, source, true, began, recorder.now());
+        }
+    }
+
+    /// The events are returned apart, to be copied outside the lock.
+    pub(super) fn take_recording(&mut self) -> Option<(Recording, VecDeque<Event>)> {
+        let traffic = self.recorder.is_some().then(|| self.traffic())?;
+        let waiting_since =
+            self.waiters.all().filter(|waiter| !waiter.in_request).map(|waiter| waiter.began).min();
+        let recorder = self.recorder.as_mut()?;
+        let nanoseconds = recorder.now();
+        let mut recording = Recording { nanoseconds, traffic, ..recorder.totals.clone() };
+        recording.waiting_nanoseconds +=
+            waiting_since.map_or(0, |since| nanoseconds - since.max(recorder.waited_until));
+        Some((recording, std::mem::replace(&mut recorder.events, VecDeque::with_capacity(recorder.capacity))))
+    }
+}
