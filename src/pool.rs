@@ -143,7 +143,7 @@ impl Pool {
         loop {
             match parent.probe(0, Any).await {
                 Ok(status) if status.tag() == TASK => {}
-Ok(_) => return parent.recv::<()>(0, STOP).await.map(drop),
+                Ok(_) => return parent.recv::<()>(0, STOP).await.map(drop),
                 Err(error) if error.kind() != ErrorKind::PeerFinished => return Err(error),
                 _ => return Ok(()),
             }

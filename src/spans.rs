@@ -40,7 +40,12 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Spans {
             && let Some(&Began(began)) = span.extensions().get()
         {
             let about = span.metadata();
-            record_span(&self.0, about.name(), (about.file().unwrap_or(about.target()), about.line().unwrap_or(0)), began);
+            record_span(
+                &self.0,
+                about.name(),
+                (about.file().unwrap_or(about.target()), about.line().unwrap_or(0)),
+                began,
+            );
         }
     }
 }

@@ -14,8 +14,8 @@ pub const RECORD_VARIABLE: &str = "ASYNC_MPI_RECORD";
 /// From the launcher.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Question {
-/// For how many seconds has the oldest wait gone on?
-Pulse,
+    /// For how many seconds has the oldest wait gone on?
+    Pulse,
     /// The answer repeats the number.
     Portrait(u64),
     /// It is also answered unasked, when the rank finalizes.
@@ -26,7 +26,7 @@ Pulse,
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[allow(missing_docs, reason = "they answer the questions of the same names")]
 pub enum Answer {
-Pulse(f64),
+    Pulse(f64),
     Portrait(u64, Portrait),
     Recording(Recording),
 }
@@ -58,7 +58,7 @@ pub type Communicator = String;
 pub struct Operation {
     /// `send`, `receive`, `probe`, or a collective's name and the like.
     pub kind: String,
-    
+
     /// `None` for any.
     pub peer: Option<ProcessId>,
     /// `None` for any, and in a collective.

@@ -19,13 +19,13 @@ const PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Request {
-Inspect,
+    Inspect,
     Status,
 }
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Reply {
-Survey(Survey),
+    Survey(Survey),
     Status(JobStatus),
 }
 
@@ -120,7 +120,13 @@ impl RunningJob {
 
     /// What its ranks are doing. It blocks for at most a second or two.
     pub fn inspect(&self) -> Result<Survey, String> {
-        let heard = |reply| if let Reply::Survey(survey) = reply { ControlFlow::Break(survey) } else { ControlFlow::Continue(()) };
+        let heard = |reply| {
+            if let Reply::Survey(survey) = reply {
+                ControlFlow::Break(survey)
+            } else {
+                ControlFlow::Continue(())
+            }
+        };
         self.converse(&Request::Inspect, heard)?.ok_or_else(|| format!("job {} has ended", self.id))
     }
 

@@ -108,8 +108,8 @@ pub struct Job {
     pub stdin_rank: Option<usize>,
     /// Whether the other ranks go on when one dies, in this job and in those that it spawns.
     pub survive_failures: bool,
-/// Where the ranks' time is recorded, if anywhere.
-pub recordings: Option<crate::insight::Recordings>,
+    /// Where the ranks' time is recorded, if anywhere.
+    pub recordings: Option<crate::insight::Recordings>,
     /// The caller is a test harness and the ranks are copies of it. Then signals are left
     /// alone, output is captured, and a rank that never joins is a failure.
     pub in_test: bool,
@@ -140,7 +140,8 @@ impl Job {
             timeout: None,
             tag_output: false,
             stdin_rank: Some(0),
-            survive_failures: false, recordings: None,
+            survive_failures: false,
+            recordings: None,
             in_test: false,
         }
     }

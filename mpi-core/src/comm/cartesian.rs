@@ -116,7 +116,9 @@ impl<const N: usize> CartComm<N> {
         &self,
         mut field: impl Field<T>,
         width: usize,
-        tag: u32, source: &'static Location<'static>) -> Result<()> {
+        tag: u32,
+        source: &'static Location<'static>,
+    ) -> Result<()> {
         let lengths = field.lengths()?;
         let Some(&shape) =
             lengths.first_chunk::<N>().filter(|shape| shape.iter().all(|&len| len / 3 >= width))
@@ -131,7 +133,8 @@ impl<const N: usize> CartComm<N> {
             for (steps, edge_at, ghosts_at) in [(1, len - 2 * width, 0), (-1, width, len - width)] {
                 let (to, from) = (self.neighbour(dim, steps), self.neighbour(dim, -steps));
                 let edge = if to.is_some() { field.pack(dim, edge_at..edge_at + width)? } else { Vec::new() };
-                let Some(status) = self.private.send_recv_at(to, &edge, from, &mut ghosts, tag, source).await?
+                let Some(status) =
+                    self.private.send_recv_at(to, &edge, from, &mut ghosts, tag, source).await?
                 else {
                     continue;
                 };

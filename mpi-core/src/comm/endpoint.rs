@@ -125,7 +125,11 @@ impl Endpoint {
     /// The stream ends when every rank that could send has finished, and after any error.
     #[track_caller]
     pub fn incoming<T: DeserializeOwned>(&self, from: impl Into<Source>, tag: impl Into<Tag>) -> Incoming<T> {
-        Incoming { from: Some((self.clone(), from.into(), tag.into())), next: None, source: Location::caller() }
+        Incoming {
+            from: Some((self.clone(), from.into(), tag.into())),
+            next: None,
+            source: Location::caller(),
+        }
     }
 
     /// Sends plain data.
@@ -164,8 +168,15 @@ impl Endpoint {
     }
 
     #[inline(always)]
-    pub(super) fn recv_at<T: Pod>(&self, from: Source, tag: Tag, into: &mut [T], source: &'static Location<'static>) -> impl Future<Output = Result<Status>> + Send + Unpin {
-        Wait::new(&*self.channel, slice_receive(from, tag, into)).at(source)
+    pub(super) fn recv_at<T: Pod>(
+        &self,
+        from: Source,
+        tag: Tag,
+        into: &mut [T],
+        source: &'static Location<'static>,
+    ) -> impl Future<Output = Result<Status>> + Send + Unpin {
+        Wait::new(&*self.channel, slice_receive(from, tag, into))
+            .at(source)
             .then(|on, receive| receive.output().1.status(on))
     }
 
@@ -192,10 +203,19 @@ impl Endpoint {
     }
 
     #[inline(always)]
-    pub(super) fn send_recv_at<T: Pod>(&self, to: Option<usize>, items: &[T], from: Option<usize>, into: &mut [T], tag: u32, source: &'static Location<'static>) -> impl Future<Output = Result<Option<Status>>> + Send + Unpin {
+    pub(super) fn send_recv_at<T: Pod>(
+        &self,
+        to: Option<usize>,
+        items: &[T],
+        from: Option<usize>,
+        into: &mut [T],
+        tag: u32,
+        source: &'static Location<'static>,
+    ) -> impl Future<Output = Result<Option<Status>>> + Send + Unpin {
         let send = to.map(|to| Transmit::new(to, slice_label::<T>(tag), bytes_of(items)));
         let receive = from.map(|from| slice_receive(from.into(), tag.into(), into));
-        Wait::new(&*self.channel, Exchange::new(send, receive)).at(source)
+        Wait::new(&*self.channel, Exchange::new(send, receive))
+            .at(source)
             .then(|on, both| Some(both.receive()?.output().1.status(on)))
     }
 

@@ -145,7 +145,7 @@ pub struct Incoming<T> {
     /// `None` once the stream has ended.
     pub(super) from: Option<(Endpoint, Source, Tag)>,
     pub(super) next: Option<RecvValue<T>>,
-pub(super) source: &'static std::panic::Location<'static>,
+    pub(super) source: &'static std::panic::Location<'static>,
 }
 
 impl<T: DeserializeOwned> Stream for Incoming<T> {
@@ -155,7 +155,7 @@ impl<T: DeserializeOwned> Stream for Incoming<T> {
         let this = self.get_mut();
         let Some((endpoint, from, tag)) = &this.from else { return Poll::Ready(None) };
         let receive = || RecvValue(endpoint.recv::<T>(*from, *tag).0.at(this.source), PhantomData);
-let received = ready!(Pin::new(this.next.get_or_insert_with(receive)).poll(cx));
+        let received = ready!(Pin::new(this.next.get_or_insert_with(receive)).poll(cx));
         this.next = None;
         if received.is_err() {
             this.from = None;

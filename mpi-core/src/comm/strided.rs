@@ -73,20 +73,23 @@ impl Endpoint {
 
     /// Receives a slice into the places that `layout` picks.
     #[track_caller]
-pub fn recv_strided<T: Pod + Send>(
+    pub fn recv_strided<T: Pod + Send>(
         &self,
         from: impl Into<Source>,
         tag: impl Into<Tag>,
         into: &mut [T],
-        layout: Strided) -> impl Future<Output = Result<Status>> + Send {
-let (from, tag, source) = (from.into(), tag.into(), std::panic::Location::caller());
-async move {
-        layout.check(into.len())?;
-        if layout.block > layout.stride && layout.count > 1 {
-            return Err(Error::new(ErrorKind::InvalidArgument, format!("{layout:?} overlaps itself")));
+        layout: Strided,
+    ) -> impl Future<Output = Result<Status>> + Send {
+        let (from, tag, source) = (from.into(), tag.into(), std::panic::Location::caller());
+        async move {
+            layout.check(into.len())?;
+            if layout.block > layout.stride && layout.count > 1 {
+                return Err(Error::new(ErrorKind::InvalidArgument, format!("{layout:?} overlaps itself")));
+            }
+            let mut packed = zeroed_vec(layout.count * layout.block)?;
+            let status = self.recv_at(from, tag, &mut packed, source).await?;
+            layout.unpack(&packed[..status.count::<T>()], into);
+            Ok(status)
         }
-        let mut packed = zeroed_vec(layout.count * layout.block)?;
-        let status = self.recv_at(from, tag, &mut packed, source).await?;
-        layout.unpack(&packed[..status.count::<T>()], into);
-        Ok(status) } }
+    }
 }

@@ -24,7 +24,7 @@ pub(super) async fn answer_questions(engine: Arc<Engine>) {
                 engine.answer(&Answer::Portrait(number, portrait));
             }
             Ok(Question::Pulse) => engine.answer(&Answer::Pulse(engine.with(State::longest_wait))),
-Ok(Question::Recording) => engine.hand_in_recording(),
+            Ok(Question::Recording) => engine.hand_in_recording(),
             Err(_) => {}
         }
     }
@@ -49,7 +49,8 @@ impl State {
     fn longest_wait(&mut self) -> f64 {
         let now = Instant::now();
         self.waiters.stamp_all(now);
-        let since = self.waiters.all().filter(|waiter| !waiter.in_request).filter_map(|waiter| waiter.since).min();
+        let since =
+            self.waiters.all().filter(|waiter| !waiter.in_request).filter_map(|waiter| waiter.since).min();
         since.map_or(0.0, |since| (now - since).as_secs_f64())
     }
 
@@ -88,7 +89,7 @@ impl State {
         let is_collective = about.signature.is_some() && about.is_ordinary;
         Operation {
             kind: about.name().into(),
-            
+
             peer: about.peer.map(|peer| self.id_of(peer)),
             tag: about.tag.filter(|_| about.signature.is_none()),
             collective: about.tag.filter(|_| is_collective),
@@ -109,7 +110,7 @@ impl State {
 
     pub(super) fn traffic(&mut self) -> Vec<Traffic> {
         let met = self.met.clone();
-let traffic = |id| {
+        let traffic = |id| {
             let (peer, accounts) = (self.id_of(id), self.peers.get(id).accounts.each_ref());
             Traffic {
                 peer,
@@ -118,7 +119,7 @@ let traffic = |id| {
                 messages_arrived: accounts.map(|account| account.messages_arrived),
             }
         };
-        
+
         met.into_iter().map(traffic).collect()
     }
 

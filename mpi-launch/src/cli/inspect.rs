@@ -12,7 +12,8 @@ pub fn describe(job: &str, as_json: bool) -> Result<String, String> {
 }
 
 fn to_json(survey: &Survey) -> Value {
-    let peer = |id: ProcessId| json!({ "job": survey.ranks.get(&id).map(|it| it.name.job), "rank": id.rank() });
+    let peer =
+        |id: ProcessId| json!({ "job": survey.ranks.get(&id).map(|it| it.name.job), "rank": id.rank() });
     let operation = |it: &Operation| {
         json!({
             "kind": it.kind, "peer": it.peer.map(peer), "tag": it.tag, "communicator": it.communicator,
@@ -26,9 +27,7 @@ fn to_json(survey: &Survey) -> Value {
         })
     };
     let traffic = |it: &Traffic| {
-        let lane = |at: usize| {
-            json!({ "messages_sent": it.messages_sent[at], "bytes_sent": it.bytes_sent[at], "messages_arrived": it.messages_arrived[at] })
-        };
+        let lane = |at: usize| json!({ "messages_sent": it.messages_sent[at], "bytes_sent": it.bytes_sent[at], "messages_arrived": it.messages_arrived[at] });
         json!({ "peer": peer(it.peer), "point_to_point": lane(0), "collectives": lane(1) })
     };
     let rank = |(_, subject): (ProcessId, &Subject)| {

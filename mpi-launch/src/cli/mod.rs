@@ -1,8 +1,10 @@
 //! From the command line to a [`Job`](mpi_launch::Job), or to a subcommand.
 
 mod dry_run;
+mod inspect;
 mod job;
 mod options;
+mod recording;
 mod spelling;
 mod subcommands;
 mod values;
@@ -24,9 +26,20 @@ pub fn main() -> ExitCode {
         Some(subcommand) => subcommand.run(),
         None => {
             let sections = [first].into_iter().chain(sections.into_iter().map(Section::parse_from));
-            job::assemble(&options, sections.collect()).and_then(|job| match options.dry_run {
+            job::assemble(&options, sections.collect()).and_then(|mut job| match options.dry_run {
                 true => print(dry_run::describe(&job)?.as_bytes()),
-                false => Ok(job.run().map_or_else(|failure| failure.report(), |()| ExitCode::SUCCESS)),
+                false => {
+                    let outputs = recording::Outputs::prepare(
+                        options.trace.as_deref(),
+                        options.report.as_deref(),
+                        &mut job,
+                    )?;
+                    let (ran, written) = (job.run(), outputs.write().inspect_err(|why| remark(why)));
+                    Ok(ran.map_or_else(
+                        |failure| failure.report(),
+                        |()| if written.is_ok() { ExitCode::SUCCESS } else { FAILED.into() },
+                    ))
+                }
             })
         }
     };

@@ -11,6 +11,14 @@ use std::time::Duration;
 pub enum Subcommand {
     /// List your jobs whose launchers run on this host
     Ps,
+    /// Show what each rank of a running job waits for, and why it may be stuck
+    Inspect {
+        /// Its id or its launcher's process id, as `ps` lists them
+        job: String,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
     /// Print a shell's completions for this command
     Completions { shell: clap_complete::Shell },
     /// Print the manual page, for `man -l -`
@@ -27,6 +35,7 @@ impl Subcommand {
                 let heading = ["JOB", "PID", "TIME", "RANKS", "HOSTS", "COMMAND"].map(String::from);
                 text = table(&Vec::from_iter([heading].into_iter().chain(jobs.into_iter().map(row)))).into();
             }
+            Self::Inspect { job, json } => text = super::inspect::describe(&job, json)?.into(),
             Self::Completions { shell } => {
                 clap_complete::generate(shell, &mut command, "mpi-launch", &mut text)
             }

@@ -279,7 +279,7 @@ impl Bootstrap for Client {
 
     fn report(&self, topic: Topic, bytes: Bytes) -> bool {
         let is_served = match topic {
-Topic::Insight => true,
+            Topic::Insight => true,
             // Only a first job can be started again.
             Topic::Snapshots => false,
         };

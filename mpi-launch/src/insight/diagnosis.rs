@@ -25,7 +25,12 @@ impl Survey {
     /// What looks wrong, as sentences that name ranks and source lines.
     pub fn diagnosis(&self) -> Vec<String> {
         let waits = self.waits();
-        let kinds = [self.near_misses(&waits), self.unreached_collectives(&waits), self.cycles(&waits), self.laggards(&waits)];
+        let kinds = [
+            self.near_misses(&waits),
+            self.unreached_collectives(&waits),
+            self.cycles(&waits),
+            self.laggards(&waits),
+        ];
         kinds.into_iter().flat_map(|findings| shortened(findings, "and {} more like this")).collect()
     }
 
@@ -34,9 +39,11 @@ impl Survey {
         for (rank, subject) in self.in_order() {
             for operation in subject.awaited().filter(|operation| operation.seconds >= SHORTEST_SECONDS) {
                 let key = operation.collective.map(|number| (&operation.communicator, number));
-                let absent = key.map(|key| absentees.entry(key).or_insert_with(|| self.absentees(key.0, key.1)).clone());
+                let absent = key
+                    .map(|key| absentees.entry(key).or_insert_with(|| self.absentees(key.0, key.1)).clone());
                 let absent = absent.filter(|absent: &Vec<_>| !absent.is_empty());
-                let (needs_absentees, needs) = (absent.is_some(), absent.unwrap_or_else(|| Vec::from_iter(operation.peer)));
+                let (needs_absentees, needs) =
+                    (absent.is_some(), absent.unwrap_or_else(|| Vec::from_iter(operation.peer)));
                 waits.push(Wait { rank, name: subject.name, operation, needs, needs_absentees });
             }
         }
@@ -56,11 +63,15 @@ impl Survey {
         let find = |&Wait { rank, operation, .. }: &Wait| {
             let unreceived = &self.ranks[&rank].portrait()?.unreceived;
             let message = unreceived.iter().find(|message| {
-                let is_near = (message.communicator == operation.communicator) != operation.tag.is_none_or(|tag| tag == message.tag);
+                let is_near = (message.communicator == operation.communicator)
+                    != operation.tag.is_none_or(|tag| tag == message.tag);
                 is_near && operation.peer.is_none_or(|peer| peer == message.from)
             })?;
             let (title, sender) = (self.title(rank), self.title(message.from));
-            Some(format!("{title} waits in {}, but {sender} has sent it {message}", call(operation, |peer| self.title(peer))))
+            Some(format!(
+                "{title} waits in {}, but {sender} has sent it {message}",
+                call(operation, |peer| self.title(peer))
+            ))
         };
         let receives = waits.iter().filter(|wait| matches!(&*wait.operation.kind, "receive" | "probe"));
         receives.filter_map(find).collect()
@@ -78,7 +89,12 @@ impl Survey {
             let (first, call) = (&self.ranks[&wait.needs[0]], call(wait.operation, |peer| self.title(peer)));
             let doing = doing(first, |peer| self.title(peer));
             let has = if absent.len() == 1 { "has" } else { "have" };
-            format!("{} {has} not reached {call}, where {} waiting; rank {} {doing}", titles(&absent), are(&names), first.name)
+            format!(
+                "{} {has} not reached {call}, where {} waiting; rank {} {doing}",
+                titles(&absent),
+                are(&names),
+                first.name
+            )
         };
         by_call.into_values().map(describe).collect()
     }
@@ -86,7 +102,10 @@ impl Survey {
     fn cycles(&self, waits: &[Wait]) -> Vec<String> {
         let mut edges = HashMap::<_, Vec<_>>::new();
         for wait in waits {
-            edges.entry(wait.rank).or_default().extend(wait.needs.iter().take(MOST_SHOWN).map(|&next| (wait, next)));
+            edges
+                .entry(wait.rank)
+                .or_default()
+                .extend(wait.needs.iter().take(MOST_SHOWN).map(|&next| (wait, next)));
         }
         let (mut seen, mut cycles) = (HashSet::new(), Vec::new());
         for start in waits {
@@ -112,7 +131,8 @@ impl Survey {
     fn describe_cycle(&self, cycle: &[&Wait]) -> String {
         let mut names = Vec::from_iter(cycle.iter().map(|wait| wait.name));
         names.sort();
-        let step = |wait: &&Wait| format!("rank {} in {}", wait.name, call(wait.operation, |peer| self.title(peer)));
+        let step =
+            |wait: &&Wait| format!("rank {} in {}", wait.name, call(wait.operation, |peer| self.title(peer)));
         let steps = shortened(cycle.iter().map(step).collect(), "and {} more").join("\n    ");
         let whom = if names.len() == 1 { "itself" } else { "each other" };
         format!("{} waiting for {whom}:\n    {steps}", are(&names))
@@ -131,7 +151,12 @@ impl Survey {
         let describe = |(laggard, operation, mut names): (&Subject, &Operation, Vec<Name>)| {
             names.dedup();
             let doing = doing(laggard, |peer| self.title(peer));
-            format!("{} waiting at {} for rank {}, which {doing}", are(&names), operation.source, laggard.name)
+            format!(
+                "{} waiting at {} for rank {}, which {doing}",
+                are(&names),
+                operation.source,
+                laggard.name
+            )
         };
         by_laggard.into_values().map(describe).collect()
     }

@@ -54,25 +54,38 @@ struct Fold {
 impl Survey {
     /// A rank's lines, each with the age of its operation. With `relative`, peers are counted from the rank.
     fn lines(&self, id: ProcessId, subject: &Subject, relative: bool) -> Vec<(String, f64)> {
-        let size = self.ranks.range(id.with_rank(0)..=id.with_rank(usize::MAX)).next_back().map_or(1, |(last, _)| last.rank() + 1);
+        let size = self
+            .ranks
+            .range(id.with_rank(0)..=id.with_rank(usize::MAX))
+            .next_back()
+            .map_or(1, |(last, _)| last.rank() + 1);
         let title = |peer: ProcessId| match (peer.rank() + size - id.rank()) % size {
             _ if !relative || peer.job() != id.job() => self.title(peer),
             ahead if ahead <= size / 2 => format!("its rank + {ahead}"),
             ahead => format!("its rank - {}", size - ahead),
         };
-        let mut lines = Vec::from_iter(subject.awaited().next().is_none().then(|| (doing(subject, title), 0.0)));
+        let mut lines =
+            Vec::from_iter(subject.awaited().next().is_none().then(|| (doing(subject, title), 0.0)));
         let Some(portrait) = subject.portrait() else { return lines };
         let mut last = None;
         for operation in portrait.operations.iter().take(MOST_LINES) {
             let verb = if operation.is_request { "has a request:" } else { "is in" };
             let line = format!("{verb} {}", call(operation, title));
             // A collective may wait for several ranks.
-            lines.extend((last.replace(line.clone()).as_ref() != Some(&line)).then_some((line, operation.seconds)));
+            lines.extend(
+                (last.replace(line.clone()).as_ref() != Some(&line)).then_some((line, operation.seconds)),
+            );
         }
-        let more = |count: usize, what| count.checked_sub(MOST_LINES + 1).map(|more| (format!("has {} more {what}", more + 1), 0.0));
+        let more = |count: usize, what| {
+            count.checked_sub(MOST_LINES + 1).map(|more| (format!("has {} more {what}", more + 1), 0.0))
+        };
         lines.extend(more(portrait.operation_count, "operations"));
         let unreceived = portrait.unreceived.iter().take(MOST_LINES);
-        lines.extend(unreceived.map(|messages| (format!("has not received, from {}: {messages}", title(messages.from)), 0.0)));
+        lines.extend(
+            unreceived.map(|messages| {
+                (format!("has not received, from {}: {messages}", title(messages.from)), 0.0)
+            }),
+        );
         lines.extend(more(portrait.unreceived.len(), "kinds of unreceived message"));
         lines
     }
@@ -80,7 +93,9 @@ impl Survey {
     /// Ranks that have the same peers are folded first, and of the rest those whose peers are as far off.
     fn folds(&self) -> Vec<Fold> {
         let all = self.in_order();
-        let texts = |id, subject, relative| Vec::from_iter(self.lines(id, subject, relative).into_iter().map(|(line, _)| line));
+        let texts = |id, subject, relative| {
+            Vec::from_iter(self.lines(id, subject, relative).into_iter().map(|(line, _)| line))
+        };
         let mut counts = HashMap::<_, usize>::new();
         for (&(id, subject), relative) in all.iter().flat_map(|rank| [(rank, false), (rank, true)]) {
             *counts.entry((relative, texts(id, subject, relative))).or_default() += 1;
@@ -88,7 +103,8 @@ impl Survey {
         let (mut folds, mut places) = (Vec::<Fold>::new(), HashMap::new());
         for (id, subject) in all {
             let count = |relative| counts[&(relative, texts(id, subject, relative))];
-            let (lines, seconds): (Vec<_>, Vec<_>) = self.lines(id, subject, count(true) > count(false).max(3)).into_iter().unzip();
+            let (lines, seconds): (Vec<_>, Vec<_>) =
+                self.lines(id, subject, count(true) > count(false).max(3)).into_iter().unzip();
             let at = *places.entry(lines.clone()).or_insert_with(|| {
                 folds.push(Fold { seconds: vec![0.0; lines.len()], lines, ..Fold::default() });
                 folds.len() - 1
@@ -96,9 +112,17 @@ impl Survey {
             let fold = &mut folds[at];
             fold.names.push(subject.name);
             fold.hosts.push(subject.host.clone());
-            fold.seconds.iter_mut().zip(seconds).for_each(|(longest, seconds)| *longest = longest.max(seconds));
-            for &Traffic { messages_sent, bytes_sent, messages_arrived, .. } in subject.portrait().iter().flat_map(|it| &it.traffic) {
-                fold.traffic.iter_mut().zip([messages_sent, bytes_sent, messages_arrived]).for_each(|(sum, [a, b])| *sum += a + b);
+            fold.seconds
+                .iter_mut()
+                .zip(seconds)
+                .for_each(|(longest, seconds)| *longest = longest.max(seconds));
+            for &Traffic { messages_sent, bytes_sent, messages_arrived, .. } in
+                subject.portrait().iter().flat_map(|it| &it.traffic)
+            {
+                fold.traffic
+                    .iter_mut()
+                    .zip([messages_sent, bytes_sent, messages_arrived])
+                    .for_each(|(sum, [a, b])| *sum += a + b);
             }
         }
         folds
@@ -112,7 +136,9 @@ impl fmt::Display for Survey {
             hosts.sort();
             hosts.dedup();
             let hosts = if hosts.len() > 3 { format!("{} hosts", hosts.len()) } else { hosts.join(", ") };
-            let aged = lines.iter().zip(seconds).map(|(line, seconds)| if seconds < 0.05 { line.clone() } else { format!("{line} for {seconds:.1} s") });
+            let aged = lines.iter().zip(seconds).map(|(line, seconds)| {
+                if seconds < 0.05 { line.clone() } else { format!("{line} for {seconds:.1} s") }
+            });
             let each = if names.len() == 1 { "" } else { " each" };
             write!(f, "{} on {hosts}:{each} {}", titles(&names), Vec::from_iter(aged).join("\n    and "))?;
             if sent + arrived > 0 {

@@ -52,7 +52,9 @@ impl Recordings {
     pub(crate) fn add(&self, id: ProcessId, name: Name, host: &str, mut totals: Recording) {
         let mut ranks = self.ranks.lock().unwrap_or_else(PoisonError::into_inner);
         let (events, recorded) = (std::mem::take(&mut totals.events), ranks.entry(id).or_default());
-        recorded.events.extend(events.chunks_exact(size_of::<Event>()).map(bytemuck::pod_read_unaligned::<Event>));
+        recorded
+            .events
+            .extend(events.chunks_exact(size_of::<Event>()).map(bytemuck::pod_read_unaligned::<Event>));
         (recorded.name, recorded.host, recorded.totals) = (name, host.into(), totals);
         let most = self.events_for_each(ranks.len());
         for recorded in ranks.values_mut().filter(|recorded| recorded.events.len() > most) {
@@ -63,8 +65,33 @@ impl Recordings {
 
     /// All that has been recorded, in the order of the ranks' names.
     pub fn take(&self) -> Vec<(ProcessId, Recorded)> {
-        let mut all = Vec::from_iter(std::mem::take(&mut *self.ranks.lock().unwrap_or_else(PoisonError::into_inner)));
+        let mut all =
+            Vec::from_iter(std::mem::take(&mut *self.ranks.lock().unwrap_or_else(PoisonError::into_inner)));
         all.sort_by_key(|(_, recorded)| recorded.name);
         all
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_newest_events_are_kept() {
+        let recordings = Recordings::new(true);
+        let events =
+            Vec::from_iter((0..MOST_EVENTS as u64 / 2).map(|time| Event { time, ..Event::default() }));
+        let batch =
+            Recording { events: bytemuck::cast_slice(&events).to_vec().into(), ..Recording::default() };
+        for rank in 0..4 {
+            recordings.add(ProcessId::new(1, rank), Name { job: 0, rank }, "here", batch.clone());
+        }
+        for (_, recorded) in recordings.take() {
+            let quarter = MOST_EVENTS as u64 / 4;
+            assert_eq!(
+                (recorded.events.len() as u64, recorded.events[0].time, recorded.lost_events()),
+                (quarter, quarter, quarter)
+            );
+        }
     }
 }

@@ -96,8 +96,10 @@ pub(super) fn titles(names: &[Name]) -> String {
     let (mut runs, mut rest) = (Vec::new(), names);
     while let [first, later @ ..] = rest {
         let step = later.first().map_or(0, |second| second.rank.wrapping_sub(first.rank));
-        let follows = |two: &&[Name]| two[0].job == two[1].job && two[1].rank.wrapping_sub(two[0].rank) == step;
-        let more = Some(rest.windows(2).take_while(follows).count()).filter(|&more| more >= if step == 1 { 1 } else { 3 });
+        let follows =
+            |two: &&[Name]| two[0].job == two[1].job && two[1].rank.wrapping_sub(two[0].rank) == step;
+        let more = Some(rest.windows(2).take_while(follows).count())
+            .filter(|&more| more >= if step == 1 { 1 } else { 3 });
         runs.push(match more {
             None => first.to_string(),
             Some(more) if step == 1 => format!("{first}-{}", rest[more]),
@@ -117,7 +119,8 @@ mod tests {
 
     #[test]
     fn runs_of_ranks_are_folded() {
-        let titles = |ranks: &[usize]| titles(&Vec::from_iter(ranks.iter().map(|&rank| Name { job: 0, rank })));
+        let titles =
+            |ranks: &[usize]| titles(&Vec::from_iter(ranks.iter().map(|&rank| Name { job: 0, rank })));
         assert_eq!(titles(&[4]), "rank 4");
         assert_eq!(titles(&[0, 1, 2, 5, 7, 8]), "ranks 0-2, 5, 7-8");
         assert_eq!(titles(&[1, 3, 5, 7, 9, 20]), "ranks 1, 3 .. 9, 20");

@@ -26,8 +26,12 @@ fn batch(job: &Job, program: &Program, size: usize) -> Result<Batch, String> {
         std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_forwarded)).collect();
     variables.extend(job.variables.iter().cloned());
     variables.extend(job.transport.map(|choice| (TRANSPORT_VARIABLE.into(), choice.name().into())));
-    variables.retain(|(name, _)| name != RECORD_VARIABLE);
-    variables.extend(job.recordings.as_ref().map(|it| (RECORD_VARIABLE.into(), it.events_for_each(size).to_string().into())));
+    variables.retain(|name, _| name != RECORD_VARIABLE);
+    variables.extend(
+        job.recordings
+            .as_ref()
+            .map(|it| (RECORD_VARIABLE.into(), it.events_for_each(size).to_string().into())),
+    );
     variables.extend(program.variables.iter().cloned());
     let whole =
         |path: &Path| absolute(path).map_err(|cause| format!("cannot tell where {path:?} is: {cause}"));

@@ -56,9 +56,9 @@ enum Event {
     /// The rank left a job that survives it, and has had its time to exit.
     Lingers(ProcessId),
     SlowStart,
-Tick,
-SurveyOver(u64),
-Asked(Request, Answers),
+    Tick,
+    SurveyOver(u64),
+    Asked(Request, Answers),
     Suspend,
     GiveUp,
 }
@@ -118,7 +118,7 @@ async fn supervise(job: &Job, programs: Vec<Placed>) -> io::Result<(Result<(), F
         supervisor.after(limit, Event::TimedOut(limit));
     }
     supervisor.after(watch::TICK, Event::Tick);
-if io::stderr().is_terminal() {
+    if io::stderr().is_terminal() {
         supervisor.after(SLOW_START, Event::SlowStart);
     }
     let result = supervisor.run(inbox).await;

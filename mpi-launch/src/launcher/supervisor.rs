@@ -28,7 +28,7 @@ const PROGRESS_PAUSE: Duration = Duration::from_secs(5);
 
 pub(super) struct Supervisor {
     pub roster: Roster,
-pub watch: Watch,
+    pub watch: Watch,
     /// What the plans of all jobs have in common.
     pub common: Plan,
     events: Events,
@@ -62,7 +62,8 @@ impl Supervisor {
         Ok(Self {
             roster: Roster::new(agents, credentials.me.job()),
             common: Plan::new(credentials),
-            began: Instant::now(), watch: Watch::default(),
+            began: Instant::now(),
+            watch: Watch::default(),
             input: None,
             output: Some(Output::start(style, events.clone())?),
             events,
@@ -107,8 +108,8 @@ impl Supervisor {
                 Event::Printed => break,
                 Event::GiveUp => return self.give_up(),
                 Event::Tick => self.on_tick(),
-Event::SurveyOver(number) => self.end_survey(number),
-Event::SlowStart => self.show_progress(),
+                Event::SurveyOver(number) => self.end_survey(number),
+                Event::SlowStart => self.show_progress(),
                 Event::Asked(request, answers) => self.on_request(request, answers),
             }
             self.roster.forget_old_jobs();

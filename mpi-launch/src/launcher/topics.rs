@@ -10,14 +10,14 @@ impl Supervisor {
     /// [`Roster::order`](super::roster::Roster::order) is the way back.
     pub fn on_report(&mut self, process: ProcessId, topic: Topic, report: &Bytes) {
         match topic {
-Topic::Insight => self.on_insight(process, report),
+            Topic::Insight => self.on_insight(process, report),
             Topic::Snapshots => {}
         }
     }
 
     pub fn on_request(&mut self, request: Request, answers: Answers) {
         match request {
-Request::Inspect => self.begin_survey(super::watch::Purpose::Inspect(answers)),
+            Request::Inspect => self.begin_survey(super::watch::Purpose::Inspect(answers)),
             Request::Status => _ = answers.send(Reply::Status(self.status())),
         }
     }

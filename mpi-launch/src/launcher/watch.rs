@@ -49,9 +49,12 @@ impl Supervisor {
     pub fn on_tick(&mut self) {
         self.after(TICK, Event::Tick);
         self.collect_recordings();
-        let is_living = |id: &ProcessId| self.roster.find(*id).is_some_and(|member| member.finished.is_none());
+        let is_living =
+            |id: &ProcessId| self.roster.find(*id).is_some_and(|member| member.finished.is_none());
         self.watch.sentinel = self.watch.sentinel.filter(is_living).or_else(|| self.living().next());
-        self.watch.sentinel.inspect(|&sentinel| self.roster.order(sentinel, Topic::Insight, &Question::Pulse));
+        self.watch
+            .sentinel
+            .inspect(|&sentinel| self.roster.order(sentinel, Topic::Insight, &Question::Pulse));
     }
 
     fn living(&self) -> impl Iterator<Item = ProcessId> {
@@ -76,7 +79,8 @@ impl Supervisor {
             None if world.has_started() => Standing::Silent,
             None => Standing::Starting,
         };
-        let (name, host) = (Name { job: world.number, rank: id.rank() }, self.roster.agents.hosts[member.host].name.clone());
+        let (name, host) =
+            (Name { job: world.number, rank: id.rank() }, self.roster.agents.hosts[member.host].name.clone());
         Subject { name, host, standing }
     }
 
@@ -85,7 +89,10 @@ impl Supervisor {
         let (number, living) = (self.watch.begun, Vec::from_iter(self.living()));
         self.collect_recordings();
         living.iter().for_each(|&id| self.roster.order(id, Topic::Insight, &Question::Portrait(number)));
-        let ids = self.roster.running().flat_map(|(job, world)| (0..world.members.len()).map(move |rank| ProcessId::new(job, rank)));
+        let ids = self
+            .roster
+            .running()
+            .flat_map(|(job, world)| (0..world.members.len()).map(move |rank| ProcessId::new(job, rank)));
         let survey = Survey { ranks: ids.map(|id| (id, self.subject(id))).collect() };
         self.watch.surveys.insert(number, Open { survey, silent: living.len(), purpose });
         self.after(if living.is_empty() { Duration::ZERO } else { ANSWER_TIME }, Event::SurveyOver(number));
@@ -93,11 +100,18 @@ impl Supervisor {
 
     pub fn on_insight(&mut self, id: ProcessId, answer: &[u8]) {
         match rmp_serde::from_slice(answer) {
-            Ok(Answer::Pulse(seconds)) if seconds < STALL_SECONDS => (self.watch.suspicious, self.watch.reported) = (None, false),
-            Ok(Answer::Pulse(_)) if !self.watch.reported && self.watch.surveys.is_empty() => self.begin_survey(Purpose::Stall),
+            Ok(Answer::Pulse(seconds)) if seconds < STALL_SECONDS => {
+                (self.watch.suspicious, self.watch.reported) = (None, false)
+            }
+            Ok(Answer::Pulse(_)) if !self.watch.reported && self.watch.surveys.is_empty() => {
+                self.begin_survey(Purpose::Stall)
+            }
             Ok(Answer::Portrait(number, portrait)) => {
                 let Some(open) = self.watch.surveys.get_mut(&number) else { return };
-                open.survey.ranks.entry(id).and_modify(|subject| subject.standing = Standing::Running(portrait));
+                open.survey
+                    .ranks
+                    .entry(id)
+                    .and_modify(|subject| subject.standing = Standing::Running(portrait));
                 open.silent = open.silent.saturating_sub(1);
                 if open.silent == 0 {
                     self.end_survey(number);
@@ -113,14 +127,20 @@ impl Supervisor {
 
     pub fn end_survey(&mut self, number: u64) {
         let Some(Open { mut survey, purpose, .. }) = self.watch.surveys.remove(&number) else { return };
-        for (&id, subject) in survey.ranks.iter_mut().filter(|(id, it)| it.portrait().is_none() && self.roster.find(**id).is_some()) {
+        for (&id, subject) in survey
+            .ranks
+            .iter_mut()
+            .filter(|(id, it)| it.portrait().is_none() && self.roster.find(**id).is_some())
+        {
             *subject = self.subject(id);
         }
         match purpose {
             Purpose::Inspect(answers) => _ = answers.send(Reply::Survey(survey)),
             Purpose::TimeLimit(failure) => {
                 if survey.ranks.values().any(|subject| subject.portrait().is_some()) {
-                    self.print(format!("mpi-launch: the time is up. This is what the ranks were doing:\n{survey}"));
+                    self.print(format!(
+                        "mpi-launch: the time is up. This is what the ranks were doing:\n{survey}"
+                    ));
                 }
                 self.end_as_asked(&failure, libc::SIGTERM);
             }
@@ -129,9 +149,18 @@ impl Supervisor {
     }
 
     fn judge_stall(&mut self, survey: Survey) {
-        let living = || survey.ranks.iter().filter(|(_, subject)| !matches!(subject.standing, Standing::Finished | Standing::Dead));
+        let living = || {
+            survey
+                .ranks
+                .iter()
+                .filter(|(_, subject)| !matches!(subject.standing, Standing::Finished | Standing::Dead))
+        };
         // It may be waiting for a job that another launcher has started.
-        let has_outsider = |id| self.roster.find(id).is_some_and(|it| it.ties.iter().any(|job| !self.roster.worlds.contains_key(job)));
+        let has_outsider = |id| {
+            self.roster
+                .find(id)
+                .is_some_and(|it| it.ties.iter().any(|job| !self.roster.worlds.contains_key(job)))
+        };
         let earlier = self.watch.suspicious.take();
         if let Some((&active, _)) = living().find(|(_, subject)| subject.seconds_waited() < STALL_SECONDS) {
             self.watch.sentinel = Some(active);
@@ -140,7 +169,8 @@ impl Supervisor {
         let is_still = |(&id, subject): (&ProcessId, &Subject)| {
             let before = earlier.as_ref().and_then(|earlier| earlier.ranks.get(&id)?.portrait());
             let is_idle = |(now, before): (&mpi_core::insight::Portrait, &mpi_core::insight::Portrait)| {
-                now.traffic == before.traffic && now.busy_seconds - before.busy_seconds < IDLE_SHARE * TICK.as_secs_f64()
+                now.traffic == before.traffic
+                    && now.busy_seconds - before.busy_seconds < IDLE_SHARE * TICK.as_secs_f64()
             };
             subject.portrait().zip(before).is_some_and(is_idle) && !has_outsider(id)
         };

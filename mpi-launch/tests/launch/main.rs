@@ -3,6 +3,7 @@
 mod endings;
 mod families;
 mod foreign;
+mod insight;
 mod joining;
 mod options;
 mod pmi_server;
@@ -38,6 +39,7 @@ fn main() -> ExitCode {
         endings::TESTS,
         families::TESTS,
         foreign::TESTS,
+        insight::TESTS,
         joining::TESTS,
         options::TESTS,
         spawning::TESTS,

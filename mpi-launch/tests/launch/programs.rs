@@ -33,7 +33,9 @@ pub fn main() -> ExitCode {
             std::thread::sleep(Duration::from_millis(50));
             ExitCode::from(7)
         }
-        other => crate::families::program(other).unwrap_or_else(rank),
+        other => {
+            crate::insight::program(other).or_else(|| crate::families::program(other)).unwrap_or_else(rank)
+        }
     }
 }
 

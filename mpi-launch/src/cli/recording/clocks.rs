@@ -23,7 +23,10 @@ pub fn offsets(ranks: &Ranks, arrows: &[Arrow]) -> Vec<i64> {
     let mut quickest = BTreeMap::new();
     for &Arrow { sent: (from, sent), received: (to, received) } in arrows {
         let took = origin(to) + received as i64 - origin(from) - sent as i64;
-        quickest.entry((host_of[from], host_of[to])).and_modify(|best: &mut i64| *best = took.min(*best)).or_insert(took);
+        quickest
+            .entry((host_of[from], host_of[to]))
+            .and_modify(|best: &mut i64| *best = took.min(*best))
+            .or_insert(took);
     }
     let shifts = shifts(hosts.len(), &quickest);
     let origins = Vec::from_iter((0..ranks.len()).map(|at| origin(at) + shifts[host_of[at]]));

@@ -27,8 +27,13 @@ impl Outputs {
             return Err("--trace and --report need a file each".into());
         }
         let wanted = [(trace, timeline::write as Render), (report, page::write)];
-        let create = |path: &Path, render| Ok((path.into(), File::create(path).map_err(|cause| unwritable(path, &cause))?, render));
-        let files = wanted.into_iter().filter_map(|(path, render)| Some(create(path?, render))).collect::<Result<Vec<_>, String>>()?;
+        let create = |path: &Path, render| {
+            Ok((path.into(), File::create(path).map_err(|cause| unwritable(path, &cause))?, render))
+        };
+        let files = wanted
+            .into_iter()
+            .filter_map(|(path, render)| Some(create(path?, render)))
+            .collect::<Result<Vec<_>, String>>()?;
         job.recordings = (!files.is_empty()).then(|| Recordings::new(trace.is_some()));
         Ok(Self(files, job.recordings.clone()))
     }
@@ -38,7 +43,9 @@ impl Outputs {
         let ranks = recordings.take();
         let lost: u64 = ranks.iter().map(|(_, rank)| rank.lost_events()).sum();
         if lost > 0 {
-            super::remark(&format!("the trace keeps each rank's newest events, and leaves out {lost} older ones"));
+            super::remark(&format!(
+                "the trace keeps each rank's newest events, and leaves out {lost} older ones"
+            ));
         }
         self.0.into_iter().try_for_each(|(path, file, render)| {
             let mut file = BufWriter::with_capacity(1 << 16, file);

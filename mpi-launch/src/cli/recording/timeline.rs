@@ -35,19 +35,31 @@ pub fn write(ranks: &Ranks, out: &mut dyn Write) -> io::Result<()> {
         let comma = if at == 0 { "" } else { "," };
         write!(out, "{comma}\n{}", json!({ "ph": "M", "name": "process_name", "pid": pid, "args": title }))?;
         let name_track = |out: &mut dyn Write, tid: usize, name: &str| {
-            write!(out, ",\n{}", json!({ "ph": "M", "name": "thread_name", "pid": pid, "tid": 10_000 * pid + tid, "args": { "name": name } }))
+            write!(
+                out,
+                ",\n{}",
+                json!({ "ph": "M", "name": "thread_name", "pid": pid, "tid": 10_000 * pid + tid, "args": { "name": name } })
+            )
         };
         name_track(out, MESSAGES, "messages")?;
 
         let sites = &rank.totals.sites;
-        let labels = Vec::from_iter(sites.iter().map(|it| format!(r#""name":{},"args":{}"#, json!(it.name), json!({ "source": it.source }))));
+        let labels = Vec::from_iter(
+            sites
+                .iter()
+                .map(|it| format!(r#""name":{},"args":{}"#, json!(it.name), json!({ "source": it.source }))),
+        );
         let mut events = Vec::from_iter(&rank.events);
         events.sort_by_key(|event| (event.time, std::cmp::Reverse(event.amount)));
         let mut tracks = [Tracks::default(), Tracks::default()];
         for event in events {
             let start = format_args!(r#""ph":"X","pid":{pid},"ts":{}"#, time(event.time));
             if let Some(site) = sites.get(event.site as usize) {
-                let (track, is_new) = tracks[usize::from(site.is_span)].place(event.time, event.time + event.amount, site.is_span);
+                let (track, is_new) = tracks[usize::from(site.is_span)].place(
+                    event.time,
+                    event.time + event.amount,
+                    site.is_span,
+                );
                 let tid = if site.is_span { SPANS } else { CALLS } + track;
                 if is_new {
                     name_track(out, tid, if site.is_span { "spans" } else { "calls" })?;
@@ -57,7 +69,8 @@ pub fn write(ranks: &Ranks, out: &mut dyn Write) -> io::Result<()> {
             } else {
                 let way = if event.site == Event::SENT { "to" } else { "from" };
                 let (peer, tag) = (names.get(&event.peer).map_or("outside", |name| name), event.tag);
-                let (tid, key) = (10_000 * pid + MESSAGES, if event.serial % 2 == 0 { "tag" } else { "collective" });
+                let (tid, key) =
+                    (10_000 * pid + MESSAGES, if event.serial % 2 == 0 { "tag" } else { "collective" });
                 let args = format_args!(r#""args":{{"{key}":{tag},"bytes":{}}}"#, event.amount);
                 write!(out, ",\n{{{start},\"tid\":{tid},\"dur\":0.001,\"name\":\"{way} {peer}\",{args}}}")?;
             }
@@ -66,10 +79,14 @@ pub fn write(ranks: &Ranks, out: &mut dyn Write) -> io::Result<()> {
     for (id, Arrow { sent, received }) in arrows.iter().enumerate() {
         let time = |&(at, time): &(usize, u64)| time as i64 + offsets[at];
         // What is left of the clocks' errors may turn one round, and Perfetto would drop its end.
-        for (phase, end) in [("s", sent), ("f", received)].into_iter().filter(|_| time(sent) < time(received)) {
+        for (phase, end) in [("s", sent), ("f", received)].into_iter().filter(|_| time(sent) < time(received))
+        {
             let (pid, ts) = (end.0 + 1, Micros(time(end)));
             let place = format_args!(r#""pid":{pid},"tid":{},"ts":{ts}"#, 10_000 * pid + MESSAGES);
-            write!(out, ",\n{{\"ph\":\"{phase}\",\"bp\":\"e\",\"id\":{id},\"name\":\"message\",\"cat\":\"mpi\",{place}}}")?;
+            write!(
+                out,
+                ",\n{{\"ph\":\"{phase}\",\"bp\":\"e\",\"id\":{id},\"name\":\"message\",\"cat\":\"mpi\",{place}}}"
+            )?;
         }
     }
     writeln!(out, "\n]}}")
@@ -81,8 +98,12 @@ fn arrows(ranks: &Ranks) -> Vec<Arrow> {
             rank.events.iter().filter(move |event| event.site == site).map(move |event| (at, *id, event))
         })
     };
-    let mut sent = HashMap::<_, _>::from_iter(ends(Event::SENT).map(|(at, id, event)| ((id, event.peer, event.serial), (at, event.time))));
-    let join = |(at, id, event): (usize, _, &Event)| Some(Arrow { sent: sent.remove(&(event.peer, id, event.serial))?, received: (at, event.time) });
+    let mut sent = HashMap::<_, _>::from_iter(
+        ends(Event::SENT).map(|(at, id, event)| ((id, event.peer, event.serial), (at, event.time))),
+    );
+    let join = |(at, id, event): (usize, _, &Event)| {
+        Some(Arrow { sent: sent.remove(&(event.peer, id, event.serial))?, received: (at, event.time) })
+    };
     ends(Event::RECEIVED).filter_map(join).collect()
 }
 

@@ -1,0 +1,211 @@
+//! Planted bugs and their diagnoses, and what is recorded of a job.
+
+use crate::run::{Running, launch, launcher, run, start, wait_until};
+use async_mpi::{Any, Comm, Result};
+use serde_json::Value;
+use std::collections::HashMap;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+use tracing_subscriber::prelude::*;
+
+crate::tests![
+    two_ranks_that_both_receive_first_are_named_once_and_unasked,
+    a_wrong_tag_is_shown_beside_its_receive,
+    a_rank_that_skips_a_barrier_is_named,
+    a_rank_stuck_in_a_loop_is_named_at_the_time_limit,
+    many_ranks_in_a_cycle_fit_on_a_screen,
+    a_rank_that_computes_for_long_raises_no_alarm,
+    finalize_reports_what_nobody_received,
+    every_arrow_of_a_trace_has_both_ends_and_the_report_adds_up,
+];
+
+const LENGTHS: [usize; 4] = [0, 8, 40_000, 3_000_000];
+
+pub fn program(name: &str) -> Option<ExitCode> {
+    name.starts_with("bug_").then(rank)
+}
+
+#[async_mpi::main]
+async fn rank(world: Comm) -> Result<()> {
+    let (rank, size) = (world.rank(), world.size());
+    let (next, previous) = ((rank + 1) % size, (rank + size - 1) % size);
+    world.barrier().await?;
+    println!("ready");
+    match (&*std::env::var(crate::programs::VARIABLE).unwrap(), rank) {
+        ("bug_cycle", _) => drop(world.recv::<u8>(previous, 3).await?), // cycle
+        ("bug_tag", 0) => world.send(1, 7, &1.5).await?,
+        ("bug_tag", 1) => drop(world.irecv::<f64>(0, 8).await?), // tag
+        ("bug_barrier", 2) => drop(world.recv::<u8>(0, Any).await?), // skipper
+        ("bug_barrier", _) => world.barrier().await?,            // barrier
+        ("bug_loop", 0) => {
+            world.send(1, 0, &0u8).await?; // before the loop
+            loop {
+                std::hint::spin_loop();
+            }
+        }
+        ("bug_loop", _) => drop(world.ssend(0, 1, &0u8).await), // for the loop
+        ("bug_none", 0) => {
+            // A task that listens makes the rank look as if it waited.
+            tokio::spawn(world.recv::<u8>(Any, 9));
+            let began = Instant::now();
+            while began.elapsed() < Duration::from_secs(9) {}
+            world.barrier().await?;
+        }
+        ("bug_none", _) => world.barrier().await?,
+        ("bug_unread", _) => {
+            let other = world.duplicate().await?;
+            if rank == 0 {
+                tokio::try_join!(
+                    world.send(1, 4, &1u8),
+                    world.send(1, 4, &2u8),
+                    other.send_slice(1, 5, &[0f32; 3])
+                )?;
+            }
+            world.barrier().await?;
+        }
+        ("bug_traffic", _) => {
+            let subscriber = tracing_subscriber::registry().with(async_mpi::trace_layer(&world));
+            tracing::subscriber::set_global_default(subscriber).unwrap();
+            let _span = tracing::info_span!("the \"<solver>\"");
+            let sends = LENGTHS.map(|len| world.isend_vec(next, len as u32, vec![0u8; len]));
+            for len in LENGTHS.into_iter().rev() {
+                world.recv_vec::<u8>(Any, len as u32).await?; // traffic
+            }
+            futures::future::try_join_all(sends).await?;
+        }
+        _ => {}
+    }
+    if std::env::var(crate::programs::VARIABLE).is_ok_and(|name| name == "bug_tag") {
+        world.barrier().await?;
+    }
+    Ok(())
+}
+
+/// The place of the line that ends in this comment.
+fn source(comment: &str) -> String {
+    let line = include_str!("insight.rs").lines().position(|line| line.ends_with(&format!("// {comment}")));
+    format!("{}:{}", file!(), line.unwrap() + 1)
+}
+
+fn inspect(job: &Running, options: &str) -> String {
+    let command = launcher(&format!("inspect {options} {}", job.launcher.id()), "");
+    String::from_utf8(run(command).succeeded().stdout).unwrap()
+}
+
+/// What `inspect` prints, once it has all of `mentions`.
+fn diagnosed(ranks: usize, name: &str, mentions: &[&str]) -> (Running, String) {
+    let job = start(launch(&format!("-n {ranks}"), name));
+    job.wait_for("ready", ranks);
+    let text = wait_until(&format!("inspect mentions {mentions:?}"), || {
+        std::thread::sleep(Duration::from_millis(300));
+        Some(inspect(&job, "")).filter(|text| mentions.iter().all(|mention| text.contains(mention)))
+    });
+    println!("{text}");
+    (job, text)
+}
+
+fn two_ranks_that_both_receive_first_are_named_once_and_unasked() {
+    let step = |rank| {
+        format!("rank {rank} in receive from rank {} with tag 3 on world at {}", 1 - rank, source("cycle"))
+    };
+    let ended = run(launch("-n 2 --timeout 14", "bug_cycle"))
+        .failed(124, &["ranks 0-1 are waiting for each other", &step(0), &step(1)]);
+    assert_eq!(ended.stderr.matches("with no traffic. The job goes on").count(), 1, "{}", ended.stderr);
+}
+
+fn a_wrong_tag_is_shown_beside_its_receive() {
+    let finding = format!(
+        "rank 1 waits in receive from rank 0 with tag 8 on world at {}, but rank 0 has sent it 1 message with tag 7",
+        source("tag")
+    );
+    let (job, _) = diagnosed(2, "bug_tag", &[&finding]);
+    let json: Value = serde_json::from_str(&inspect(&job, "--json")).unwrap();
+    let rank = &json["ranks"][1];
+    let receive = rank["operations"].as_array().unwrap().iter().find(|it| it["kind"] == "receive").unwrap();
+    assert!(
+        receive["tag"] == 8 && receive["peer"]["rank"] == 0 && receive["source"] == source("tag"),
+        "{json}"
+    );
+    assert!(receive["seconds"].as_f64() > Some(0.1) && rank["unreceived"][0]["tag"] == 7, "{json}");
+    assert!(json["ranks"][0]["traffic"][0]["point_to_point"]["bytes_sent"] == 9, "{json}");
+}
+
+fn a_rank_that_skips_a_barrier_is_named() {
+    let finding = format!(
+        "rank 2 has not reached barrier on world at {}, where ranks 0-1, 3 are waiting; rank 2 is in receive from rank 0 \
+         with any tag on world at {}",
+        source("barrier"),
+        source("skipper")
+    );
+    diagnosed(4, "bug_barrier", &[&finding]);
+}
+
+fn a_rank_stuck_in_a_loop_is_named_at_the_time_limit() {
+    let finding = format!(
+        "ranks 1-2 are waiting at {} for rank 0, which is in its own code, after its call at {}",
+        source("for the loop"),
+        source("before the loop")
+    );
+    diagnosed(3, "bug_loop", &[&finding]);
+    run(launch("-n 3 --timeout 4", "bug_loop")).failed(124, &[&finding]);
+}
+
+fn many_ranks_in_a_cycle_fit_on_a_screen() {
+    let mentions =
+        ["ranks 0-63 are waiting for each other", "each is in receive from its rank - 1 with tag 3"];
+    assert!(diagnosed(64, "bug_cycle", &mentions).1.lines().count() <= 12);
+}
+
+fn a_rank_that_computes_for_long_raises_no_alarm() {
+    run(launch("-n 3", "bug_none")).succeeded();
+}
+
+fn finalize_reports_what_nobody_received() {
+    run(launch("-n 2", "bug_unread")).failed(
+        0,
+        &[
+            "rank 1 never received, from rank 0: 2 messages with tag 4 on world",
+            "1 message with tag 5 on communicator",
+        ],
+    );
+}
+
+/// The trace's events by phase, and the report.
+fn recorded(options: &str, name: &str) -> (HashMap<String, Vec<Value>>, String) {
+    let folder = tempfile::tempdir().unwrap();
+    let mut command = launch(&format!("{options} --trace trace.json --report report.html"), name);
+    command.current_dir(&folder);
+    run(command).succeeded();
+    let read = |file| std::fs::read_to_string(folder.path().join(file)).unwrap();
+    let (trace, mut by_phase) =
+        (serde_json::from_str::<Value>(&read("trace.json")).unwrap(), HashMap::<_, Vec<_>>::new());
+    for event in trace["traceEvents"].as_array().unwrap() {
+        by_phase.entry(event["ph"].as_str().unwrap().into()).or_default().push(event.clone());
+    }
+    (by_phase, read("report.html"))
+}
+
+fn every_arrow_of_a_trace_has_both_ends_and_the_report_adds_up() {
+    for transport in ["shm", "tcp"] {
+        let (events, report) = recorded(&format!("-n 4 --transport {transport}"), "bug_traffic");
+        let slice_at = |end: &Value| {
+            events["X"]
+                .iter()
+                .find(|it| it["tid"] == end["tid"] && it["ts"] == end["ts"] && it["args"]["bytes"].is_u64())
+        };
+        let mut carried = Vec::new();
+        assert_eq!(events["s"].len(), events["f"].len());
+        for (start, end) in events["s"].iter().zip(&events["f"]) {
+            let (sent, received) = (slice_at(start).unwrap(), slice_at(end).unwrap());
+            assert!(start["id"] == end["id"] && start["ts"].as_f64() < end["ts"].as_f64());
+            assert_eq!(sent["args"], received["args"]);
+            assert_eq!(sent["name"], format!("to {}", end["pid"].as_u64().unwrap() - 1));
+            carried.extend(sent["args"]["tag"].as_u64().map(|tag| tag as usize));
+        }
+        carried.sort_unstable();
+        assert_eq!(carried, LENGTHS.map(|len| [len; 4]).concat());
+        assert_eq!(events["X"].iter().filter(|it| it["name"] == "the \"<solver>\"").count(), 4);
+        let totals = format!("Point to point</td><td>16</td><td>{}</td>", 4 * LENGTHS.iter().sum::<usize>());
+        assert!(report.contains(&totals) && report.contains(&source("traffic")), "{report}");
+    }
+}
