@@ -9,8 +9,8 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-/// A rank's connection to whatever started it. Its async methods run on the background thread's
-/// runtime. The others may be called under the engine's lock, on any thread, and must not block.
+/// A rank's connection to whatever started it. Its async methods but `finish` run on the background
+/// thread's runtime. The others may be called under the engine's lock, on any thread, and must not block.
 #[async_trait]
 pub trait Bootstrap: Send + Sync + 'static {
     /// This rank's place in the job.

@@ -22,6 +22,10 @@ async fn main(world: Comm) -> Result<()> {
                 std::hint::spin_loop();
             }
         }
+        ["cycle"] => {
+            ready(&world).await?;
+            world.recv::<u8>((rank + 1) % size, 0).await?;
+        }
         ["chat", until] => chat(&world, until.as_ref()).await?,
         ["call", when] => call(&world, when.as_ref()).await?,
         ["flood", until] => flood(&world, until.as_ref()).await?,

@@ -8,6 +8,7 @@ use std::fmt;
 
 /// Of one rank's operations, and of its kinds of unreceived message.
 const MOST_LINES: usize = 4;
+const MOST_FOLDS: usize = 24;
 
 /// Such as `receive from rank 2 with tag 7 on world at src/main.rs:31`.
 pub(super) fn call(operation: &Operation, title: impl Fn(ProcessId) -> String) -> String {
@@ -132,7 +133,9 @@ impl Survey {
 /// The ranks, and then the diagnosis.
 impl fmt::Display for Survey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for Fold { names, mut hosts, lines, seconds, traffic: [sent, bytes, arrived] } in self.folds() {
+        let mut folds = self.folds();
+        let others: usize = folds.drain(MOST_FOLDS.min(folds.len())..).map(|fold| fold.names.len()).sum();
+        for Fold { names, mut hosts, lines, seconds, traffic: [sent, bytes, arrived] } in folds {
             hosts.sort();
             hosts.dedup();
             let hosts = if hosts.len() > 3 { format!("{} hosts", hosts.len()) } else { hosts.join(", ") };
@@ -145,6 +148,9 @@ impl fmt::Display for Survey {
                 write!(f, " [sent {sent} messages of {bytes} bytes, got {arrived}]")?;
             }
             writeln!(f)?;
+        }
+        if others > 0 {
+            writeln!(f, "{others} more ranks are in other states, which `inspect --json` lists")?;
         }
         let findings = self.diagnosis();
         if !findings.is_empty() {
