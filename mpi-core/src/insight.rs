@@ -162,6 +162,12 @@ impl Event {
     pub const RECEIVED: u32 = u32::MAX - 1;
 }
 
+/// A line as it is shown. Those of this crate, where it waits on its own account, would tell a user nothing.
+pub(crate) fn source(file: &str, line: u32) -> String {
+    let is_own = file.starts_with(file!().trim_end_matches("insight.rs"));
+    if is_own { "(async-mpi)".into() } else { format!("{file}:{line}") }
+}
+
 /// Whether this rank records a timeline.
 pub fn is_tracing(on: &Endpoint) -> bool {
     on.channel.engine.with(|state| state.is_tracing())

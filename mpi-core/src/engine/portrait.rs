@@ -68,7 +68,7 @@ impl State {
         self.waiters.drop_later(Some(all));
         let (mut unreceived, traffic) = (Vec::new(), self.traffic());
         self.list_unreceived(&mut unreceived, None);
-        let last_call = self.last_call.map(|source| format!("{}:{}", source.file(), source.line()));
+        let last_call = self.last_call.map(|source| crate::insight::source(source.file(), source.line()));
         Portrait {
             operations,
             operation_count,
@@ -95,7 +95,7 @@ impl State {
             collective: about.tag.filter(|_| is_collective),
             communicator: self.communicator(*communicator),
             seconds: since.map_or(0.0, |since| (now - since).as_secs_f64()),
-            source: format!("{}:{}", about.source.file(), about.source.line()),
+            source: crate::insight::source(about.source.file(), about.source.line()),
             is_request: *in_request,
         }
     }

@@ -82,7 +82,7 @@ impl Recorder {
             .site_numbers
             .entry((name.as_ptr().addr(), file.as_ptr().addr(), line))
             .or_insert_with(|| {
-                let (name, source) = (name.into(), format!("{file}:{line}"));
+                let (name, source) = (name.into(), crate::insight::source(file, line));
                 sites.push(Site { name, source, is_span, calls: 0, nanoseconds: 0, longest_nanoseconds: 0 });
                 sites.len() as u32 - 1
             });
