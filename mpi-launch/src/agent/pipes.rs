@@ -14,10 +14,13 @@ use tokio::net::unix::pipe;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::{Semaphore, watch};
 use tokio::task::JoinSet;
+use tokio::time::{Duration, Instant, sleep_until};
 
 const PIECE_BYTES: usize = 64 << 10;
 /// Output that the launcher has been sent and has not dealt with.
 const WINDOW_BYTES: usize = 16 * PIECE_BYTES;
+/// How long the start of a line waits for its end.
+const HOLD: Duration = Duration::from_millis(20);
 
 pub(super) struct Pipes {
     launcher: Mouth,
@@ -96,22 +99,36 @@ async fn relay(
     window: Arc<Semaphore>,
     mut closing: watch::Receiver<bool>,
 ) {
-    let mut has_spoken = false;
-    loop {
-        let is_last_call = tokio::select! {
-            ready = pipe.readable() => ready.is_err(),
-            _ = closing.wait_for(|&closing| closing) => true,
+    let (mut has_spoken, mut held, mut due) = (false, Vec::new(), None);
+    let mut is_open = true;
+    while is_open {
+        let (is_last_call, is_ready) = tokio::select! {
+            ready = pipe.readable() => (ready.is_err(), ready.is_ok()),
+            _ = closing.wait_for(|&closing| closing) => (true, false),
+            () = sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => (false, false),
         };
         let Ok(mut room) = window.acquire_many(PIECE_BYTES as u32).await else { break };
         let mut piece = Vec::with_capacity(PIECE_BYTES);
+        piece.append(&mut held);
         let mut read = || Ok(rustix::io::read(&pipe, rustix::buffer::spare_capacity(&mut piece))?);
-        match if is_last_call { read() } else { pipe.try_io(read) } {
-            Err(cause) if cause.kind() == io::ErrorKind::WouldBlock && !is_last_call => continue,
-            Ok(0) | Err(_) => break,
-            Ok(read) => room.split(read).into_iter().for_each(|used| used.forget()),
+        is_open = match if is_ready { pipe.try_io(read) } else { read() } {
+            Err(cause) => cause.kind() == io::ErrorKind::WouldBlock && !is_last_call,
+            Ok(read) => read > 0,
+        };
+        // The launcher could not tell a line that is cut here, and then delayed, from a prompt.
+        match piece.iter().rposition(|&byte| byte == b'\n') {
+            _ if !is_open => {}
+            Some(last) => (held, due) = (piece.split_off(last + 1), None),
+            None if piece.len() == PIECE_BYTES || due.is_some_and(|due| due <= Instant::now()) => {}
+            None => held = piece.split_off(0),
         }
-        has_spoken = true;
-        launcher.say(&ToLauncher::Output(process, stream, piece.into()));
+        held.shrink_to_fit();
+        due = (!held.is_empty()).then(|| due.unwrap_or_else(|| Instant::now() + HOLD));
+        if !piece.is_empty() {
+            room.split(piece.len()).into_iter().for_each(|used| used.forget());
+            has_spoken = true;
+            launcher.say(&ToLauncher::Output(process, stream, piece.into()));
+        }
     }
     if has_spoken {
         launcher.say(&ToLauncher::Output(process, stream, Bytes::new()));
