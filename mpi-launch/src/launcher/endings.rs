@@ -207,6 +207,7 @@ impl Supervisor {
         if !world.is_over() {
             return;
         }
+        world.members.iter().for_each(|member| drop(member.origin.variables.take()));
         // Some may never have been started.
         for rank in 0..world.members.len() {
             self.roster.settle(ProcessId::new(job, rank), false);

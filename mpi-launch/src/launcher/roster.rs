@@ -6,6 +6,7 @@ use crate::protocol::{Exit, ToAgent, ToRank, Variables};
 use bytes::Bytes;
 use mpi_core::bootstrap::Topic;
 use mpi_core::transport::ProcessId;
+use std::cell::RefCell;
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::ffi::OsString;
 use std::rc::Rc;
@@ -18,7 +19,8 @@ const REMEMBERED: usize = 256;
 #[derive(Default)]
 pub(super) struct Origin {
     pub program: OsString,
-    pub variables: Variables,
+    /// For its children. They are dropped when its job is over.
+    pub variables: RefCell<Variables>,
 }
 
 #[derive(Default)]

@@ -24,7 +24,7 @@ impl Supervisor {
         let mut shares = BTreeMap::<usize, Vec<Batch>>::new();
         for (batch, hosts) in programs {
             let origin =
-                Rc::new(Origin { program: batch.program.clone(), variables: batch.variables.clone() });
+                Rc::new(Origin { program: batch.program.clone(), variables: batch.variables.clone().into() });
             let mut batches = BTreeMap::new();
             for host in hosts {
                 batches.entry(host).or_insert_with(|| batch.clone()).ranks.push(world.members.len());
@@ -33,6 +33,7 @@ impl Supervisor {
             }
             batches.into_iter().for_each(|(host, batch)| shares.entry(host).or_default().push(batch));
         }
+        world.members.shrink_to_fit();
         world.hosts = shares.keys().copied().collect();
         world.survivable |= self.all_survive;
         self.roster.worlds.insert(job, world);
@@ -68,7 +69,7 @@ impl Supervisor {
         let mut hosts = self.place(&order.programs, home)?.host_of_rank.into_iter();
         for program in order.programs {
             let hosts = hosts.by_ref().take(program.count).collect();
-            let mut variables = member.origin.variables.clone();
+            let mut variables = member.origin.variables.borrow().clone();
             // What a wrapper has changed stays changed.
             variables.retain(|name, value| environment.get(name).map(|now| value.clone_from(now)).is_some());
             variables.extend(program.variables);
