@@ -70,7 +70,7 @@ impl<E: Debug> Outcome for Result<(), E> {
 
 /// The body of `#[main]`.
 pub fn main<F: Future<Output: Outcome>>(settings: Settings, rank: impl FnOnce(Comm) -> F) -> ExitCode {
-    if be_agent_or_rank(None, rank) {
+    if be_agent_or_rank(&settings, None, rank) {
         return ExitCode::SUCCESS;
     }
     let mut job = own_job(settings.ranks);
@@ -89,7 +89,7 @@ pub fn main<F: Future<Output: Outcome>>(settings: Settings, rank: impl FnOnce(Co
 #[track_caller]
 pub fn test<F: Future<Output: Outcome>>(settings: Settings, path: &str, rank: impl FnOnce(Comm) -> F) {
     let name = path.split_once("::").map_or(path, |(_, name)| name);
-    if be_agent_or_rank(Some(name), rank) {
+    if be_agent_or_rank(&settings, Some(name), rank) {
         exit(0);
     }
     let mut job = own_job(settings.ranks.or(Some(TEST_RANKS)));
@@ -111,17 +111,28 @@ fn own_job(ranks: Option<usize>) -> Job {
 }
 
 /// Returns true if this process was a rank and has succeeded, and false if it is to launch a job.
-fn be_agent_or_rank<F: Future<Output: Outcome>>(test: Option<&str>, rank: impl FnOnce(Comm) -> F) -> bool {
+fn be_agent_or_rank<F: Future<Output: Outcome>>(
+    settings: &Settings,
+    test: Option<&str>,
+    rank: impl FnOnce(Comm) -> F,
+) -> bool {
     mpi_launch::run_agent_if_asked();
     Membership::is_possible(test.is_some())
-        && be_rank(test, rank).unwrap_or_else(|error| fail(&error.to_string()))
+        && be_rank(settings, test, rank).unwrap_or_else(|error| fail(&error.to_string()))
 }
 
-fn be_rank<F: Future<Output: Outcome>>(test: Option<&str>, rank: impl FnOnce(Comm) -> F) -> Result<bool> {
+fn be_rank<F: Future<Output: Outcome>>(
+    settings: &Settings,
+    test: Option<&str>,
+    rank: impl FnOnce(Comm) -> F,
+) -> Result<bool> {
     let background = Background::start()?;
     let member = Membership::find(test.map(Into::into), mpi_shm::place(), Default::default());
     let Some(member) = block_on(background.run(member))? else { return Ok(false) };
     let universe = block_on(Universe::join(background.into(), member.bootstrap.clone(), Builder::default()))?;
+    if !settings.survive_failures {
+        member.end_with_any_rank();
+    }
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     if std::env::var_os("TOKIO_WORKER_THREADS").is_none() {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);

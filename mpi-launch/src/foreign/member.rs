@@ -24,6 +24,8 @@ use tokio::sync::{Mutex, watch};
 const ABORT_TIME: Duration = Duration::from_secs(1);
 /// A rank outlives the news of an abort by this long, so that the others have it before they lose that rank.
 const SPREADING_TIME: Duration = Duration::from_millis(200);
+/// A rank outlives the news of a death by this long, in which an operation may fail with a better message.
+const MOURNING_TIME: Duration = Duration::from_millis(500);
 const RANK_0_LEFT: &str = "rank 0 left before the job had started";
 
 /// What the hub has told this rank.
@@ -33,6 +35,7 @@ struct News {
     finished: HashMap<usize, bool>,
     may_leave: bool,
     aborted_with: Option<u8>,
+    first_death: Option<usize>,
 }
 
 /// The [`Bootstrap`] of a rank that another launcher has started.
@@ -91,6 +94,23 @@ impl Member {
         Ok(Self { seat, mouth, news, deaths: deaths.into(), pmi: None.into(), runtime: Handle::current() })
     }
 
+    /// Ends this process soon after another rank has died, unless it has finished by then.
+    pub fn end_with_any_rank(&self) {
+        let (mut news, me) = (self.news.clone(), self.seat.rank());
+        self.runtime.spawn(async move {
+            let dead = news.wait_for(|news| news.first_death.is_some()).await.map(|news| news.first_death);
+            // With no such news, the hub itself has gone.
+            let dead = dead.ok().flatten().unwrap_or(0);
+            tokio::time::sleep(MOURNING_TIME).await;
+            if !news.borrow().may_leave {
+                let line =
+                    format!("Error: rank {me}: rank {dead} has died or is cut off, which ends the job\n");
+                let _ = std::io::stderr().write_all(line.as_bytes());
+                std::process::exit(1);
+            }
+        });
+    }
+
     /// `None` if the hub has gone.
     async fn hear<T>(&self, find: impl Fn(&News) -> Option<T>) -> Option<T> {
         find(&*self.news.clone().wait_for(|news| find(news).is_some()).await.ok()?)
@@ -104,7 +124,10 @@ async fn listen(mut hub: impl AsyncRead + Unpin, heard: watch::Sender<News>, die
             FromHub::Refused(why) => news.cards = Some(Err(why)),
             FromHub::HasFinished(rank, finished) => drop(news.finished.insert(rank, finished)),
             FromHub::MayLeave => news.may_leave = true,
-            FromHub::Died(rank) => drop(died.send(rank)),
+            FromHub::Died(rank) => {
+                news.first_death.get_or_insert(rank);
+                let _ = died.send(rank);
+            }
             FromHub::Abort(code) => news.aborted_with = Some(abort_status(code)),
             FromHub::Seated { .. } => {}
         });

@@ -14,6 +14,7 @@ mod tests;
 
 use crate::Client;
 use detect::Way;
+use member::Member;
 use mpi_core::{Bootstrap, Error, ErrorKind, Result};
 use mpi_tcp::Network;
 use protocol::Entrant;
@@ -26,6 +27,8 @@ pub struct Membership {
     pub bootstrap: Arc<dyn Bootstrap>,
     /// The same, if that was `mpi-launch`.
     client: Option<Arc<Client>>,
+    /// The same, if it was anything else.
+    member: Option<Arc<Member>>,
 }
 
 impl Membership {
@@ -51,12 +54,17 @@ impl Membership {
             let Some(mut client) = Client::check_in().await? else { return Ok(None) };
             test.inspect(|test| client.set_test(test));
             let client = Arc::new(client);
-            return Ok(Some(Self { bootstrap: client.clone(), client: Some(client) }));
+            return Ok(Some(Self { bootstrap: client.clone(), client: Some(client), member: None }));
         }
         let joined = join(host, network).await;
         let joined =
             joined.map_err(|why| Error::new(ErrorKind::Launch, format!("cannot join the job: {why}")))?;
-        Ok(joined.map(|bootstrap| Self { bootstrap, client: None }))
+        Ok(joined.map(|member| Self { bootstrap: member.clone(), client: None, member: Some(member) }))
+    }
+
+    /// Has this process exit when another rank dies, whatever it is doing, as `mpi-launch` would see to.
+    pub fn end_with_any_rank(&self) {
+        self.member.as_ref().inspect(|member| member.end_with_any_rank());
     }
 
     /// As [`Client::report_failure`]. Returns whether another rank's failure has reached this one, and
@@ -66,7 +74,7 @@ impl Membership {
     }
 }
 
-async fn join(host: Vec<u8>, network: Network) -> Result<Option<Arc<dyn Bootstrap>>, String> {
+async fn join(host: Vec<u8>, network: Network) -> Result<Option<Arc<Member>>, String> {
     static HAS_JOINED: AtomicBool = AtomicBool::new(false);
     if HAS_JOINED.load(Ordering::Relaxed) {
         return Err("this process has joined it before".into());

@@ -13,6 +13,8 @@ crate::tests![
     a_program_that_such_a_rank_starts_runs_alone,
     a_finished_rank_is_not_taken_for_a_dead_one,
     a_failure_or_an_abort_reaches_every_rank,
+    a_death_ends_ranks_that_never_communicate,
+    a_program_that_survives_failures_goes_on,
     a_job_that_cannot_meet_says_why,
     a_rank_may_be_replaced_before_the_start_but_not_doubled,
     a_launcher_that_cannot_be_used_gives_advice,
@@ -89,6 +91,24 @@ fn a_failure_or_an_abort_reaches_every_rank() {
     let statuses = |name| at_rendezvous(3, name).iter().map(|rank| rank.status).collect::<Vec<_>>();
     assert_eq!(statuses("kill"), [Some(1), None, Some(1)]);
     assert_eq!(statuses("abort 7"), [Some(7); 3]);
+}
+
+fn a_death_ends_ranks_that_never_communicate() {
+    for victim in [0, 2] {
+        let address = free_address();
+        let mut ranks = Vec::from_iter((0..3).map(|rank| start(meeting(&address, rank, 3, "asleep"))));
+        ranks.iter().for_each(|rank| rank.wait_for("asleep", 1));
+        drop(ranks.remove(victim));
+        for rank in ranks {
+            rank.end().failed(1, &[&format!("rank {victim} has died")]);
+        }
+    }
+}
+
+fn a_program_that_survives_failures_goes_on() {
+    let mut ended = at_rendezvous(3, "outlives_a_death");
+    assert_eq!(ended.remove(1).status, None);
+    each_prints(ended, "2 ranks");
 }
 
 fn a_job_that_cannot_meet_says_why() {

@@ -15,6 +15,7 @@ fn name() -> String {
 pub fn main() -> ExitCode {
     match &*name() {
         "script" => crate::script::main(),
+        "outlives_a_death" => outlives_a_death(),
         "embedded" => {
             let universe = block_on(Universe::init()).unwrap();
             println!("{} ranks", block_on(universe.world().all_reduce(1, op::sum)).unwrap());
@@ -47,6 +48,10 @@ async fn rank(world: Comm) -> Result<()> {
         "short" => {
             assert_eq!(world.all_reduce(rank, op::sum).await?, size * (size - 1) / 2);
             std::thread::sleep(Duration::from_micros(u64::from(std::process::id() % 7) * 500));
+        }
+        "asleep" => {
+            println!("asleep");
+            std::thread::sleep(Duration::MAX);
         }
         "spin" => {
             world.barrier().await?;
@@ -90,6 +95,17 @@ async fn rank(world: Comm) -> Result<()> {
             world.barrier().await?;
         }
     }
+    Ok(())
+}
+
+#[async_mpi::main(survive_failures = true)]
+async fn outlives_a_death(world: Comm) -> Result<()> {
+    if world.rank() == 1 {
+        fail(&world, "kill")?;
+    }
+    world.recv::<()>(1, 0).await.unwrap_err();
+    std::thread::sleep(Duration::from_secs(1));
+    println!("{} ranks", world.shrink().await?.size());
     Ok(())
 }
 
