@@ -3,8 +3,8 @@
 use crate::address::Address;
 use crate::network::own_addresses;
 use crate::socket::connect;
-use crate::witness::WitnessPorts;
-use futures::future::{Either, select};
+use crate::witness::{Testimony, WitnessPorts};
+use futures::future::{Either, join, select};
 use futures::stream::{FuturesUnordered, StreamExt};
 use mpi_core::transport::{Credentials, ProcessId};
 use std::collections::HashMap;
@@ -21,10 +21,18 @@ const HEAD_START: Duration = Duration::from_millis(20);
 /// Together they outlast an outage of 10 s. Tries are counted, not time, since this process may be stopped.
 const TRIES: usize = 7;
 const TRY_TIME: Duration = Duration::from_secs(3);
-/// A listener that is silent for this long has its witness asked.
-const GREETING_TIME: Duration = Duration::from_secs(3);
+/// How many tries' time, five minutes, a silent listener gets for which no witness speaks.
+const TRIES_IN_DOUBT: usize = 100;
 /// A listener that hangs up later than this has tired of a caller that was stopped.
 const AT_ONCE: Duration = Duration::from_secs(1);
+
+/// What is known about the host that an address leads to.
+#[derive(Clone, Copy)]
+pub(crate) enum Trust {
+    /// It is the peer's.
+    Proven,
+    Unproven(Option<WitnessPorts>),
+}
 
 /// Calls [`Listener`](crate::Listener)s.
 pub struct Dialer {
@@ -41,8 +49,8 @@ impl Dialer {
     }
 
     /// Tries all parts of `address` side by side, and returns the first connection on which `peer` has
-    /// completed the handshake. It waits for a peer that is only stopped, and for at most 21 s otherwise.
-    /// The error lists what was tried.
+    /// completed the handshake. It waits for a peer that is only stopped, for five minutes where that
+    /// cannot be told from a silent stranger, and for 21 s otherwise. The error lists what was tried.
     pub async fn call(&self, peer: ProcessId, address: &[u8]) -> io::Result<TcpStream> {
         let address = Address::decode(address)?;
         let host: Vec<_> = address.sockets.iter().map(SocketAddr::ip).collect();
@@ -53,12 +61,13 @@ impl Dialer {
         let (hopeful, useless): (Vec<SocketAddr>, Vec<_>) = (address.sockets.iter())
             .filter(|socket| proven.is_none_or(|ip| ip == socket.ip()))
             .partition(|socket| is_here || !is_own(socket.ip()));
-        let witness = address.witness.filter(|_| proven.is_none() && !is_here);
+        let trust =
+            if proven.is_some() || is_here { Trust::Proven } else { Trust::Unproven(address.witness) };
         let attempt = |(&socket, place)| async move {
             if place > 0 {
                 sleep(HEAD_START * place).await;
             }
-            (socket, self.call_at(socket, peer, witness).await)
+            (socket, self.call_at(socket, peer, trust).await)
         };
         let mut attempts: FuturesUnordered<_> = hopeful.iter().zip(0..).map(attempt).collect();
         let mut failures = Vec::new();
@@ -84,19 +93,14 @@ impl Dialer {
         ))
     }
 
-    async fn call_at(
-        &self,
-        socket: SocketAddr,
-        peer: ProcessId,
-        witness: Option<WitnessPorts>,
-    ) -> io::Result<TcpStream> {
+    async fn call_at(&self, socket: SocketAddr, peer: ProcessId, trust: Trust) -> io::Result<TcpStream> {
         let mut last = io::Error::other("no answer");
         for _ in 0..TRIES {
             let next_try = Instant::now() + TRY_TIME;
             match timeout_at(next_try, connect(socket)).await {
                 Ok(Ok(mut stream)) => {
                     let began = Instant::now();
-                    match self.greet(&mut stream, socket.ip(), peer, witness).await {
+                    match self.greet(&mut stream, socket.ip(), peer, trust).await {
                         Ok(()) => return Ok(stream),
                         Err(cause) if !is_hang_up(&cause) => return Err(cause),
                         Err(cause) => last = io::Error::new(cause.kind(), "whoever listens there hung up"),
@@ -121,26 +125,35 @@ impl Dialer {
         stream: &mut TcpStream,
         ip: IpAddr,
         peer: ProcessId,
-        witness: Option<WitnessPorts>,
+        trust: Trust,
     ) -> io::Result<()> {
-        let stranger = async {
-            if let Some(witness) = witness {
-                sleep(GREETING_TIME).await;
-                if witness.disown(ip).await {
-                    // A firewall's refusal looks the same, so a slow rank still gets its time.
-                    for _ in 2..TRIES {
-                        sleep(TRY_TIME).await;
-                    }
-                    return io::Error::new(ErrorKind::TimedOut, "a stranger accepts there and stays silent");
-                }
-            }
-            std::future::pending().await
-        };
-        match select(pin!(self.credentials.call(stream, peer)), pin!(stranger)).await {
+        match select(pin!(self.credentials.call(stream, peer)), pin!(bear_silence(ip, trust, TRY_TIME))).await
+        {
             Either::Left((outcome, _)) => outcome,
-            Either::Right((cause, _)) => Err(cause),
+            Either::Right((why, _)) => Err(io::Error::new(ErrorKind::TimedOut, why)),
         }
     }
+}
+
+/// Returns, with the reason, when a listener at `ip` has been silent for too long.
+pub(crate) async fn bear_silence(ip: IpAddr, trust: Trust, try_time: Duration) -> &'static str {
+    let Trust::Unproven(witness) = trust else { return std::future::pending().await };
+    sleep(try_time).await;
+    for _ in 1..TRIES_IN_DOUBT {
+        let asking = async { if let Some(ports) = witness { ports.ask(ip).await } else { Testimony::None } };
+        match join(asking, sleep(try_time)).await.0 {
+            Testimony::Own => return std::future::pending().await,
+            Testimony::Stranger => {
+                // A firewall's refusal looks the same, so a slow rank still gets its time.
+                for _ in 2..TRIES {
+                    sleep(try_time).await;
+                }
+                return "a stranger accepts there and stays silent";
+            }
+            Testimony::None => {}
+        }
+    }
+    "a stranger, or a process that is stopped, accepts there and stays silent"
 }
 
 fn is_hang_up(cause: &io::Error) -> bool {

@@ -23,7 +23,7 @@ pub struct Network {
 pub struct Listener {
     sockets: Vec<TcpListener>,
     address: Address,
-    _witness: Option<Witness>,
+    _witnesses: Vec<Witness>,
 }
 
 impl Network {
@@ -34,19 +34,21 @@ impl Network {
         let ports = network::setting::<Ports>(self.ports.as_deref(), PORTS_VARIABLE)?;
         let listen = |ip| listen_within(ip, ports.as_ref(), offset);
         if let Some(named) = named {
-            return Listener::on(
-                named.addresses()?.into_iter().map(Some).map(listen).collect::<Result<_, _>>()?,
-            );
+            let ips = named.addresses()?;
+            let sockets = ips.iter().copied().map(Some).map(listen).collect::<Result<_, _>>()?;
+            // Whoever names both the interface and the ports wants no others. Callers can do without.
+            let witnesses = ports.is_none().then(|| Witness::on_each(&ips).ok()).flatten();
+            return Listener::on(sockets, witnesses.unwrap_or_default());
         }
         let outside = if for_other_hosts { network::outside_addresses()? } else { Vec::new() };
         if outside.is_empty() {
             return Listener::at(Some(Ipv4Addr::LOCALHOST.into()), 0);
         }
-        let (socket, witness) = (listen(None)?, Witness::on(None)?);
+        let (socket, witness) = (listen(None)?, Witness::on(None, ports.as_ref())?);
         let port = socket.local_addr()?.port();
         let sockets = outside.into_iter().map(|ip| SocketAddr::new(ip, port)).collect();
         let address = Address { sockets, witness: Some(witness.ports()?) };
-        Ok(Listener { sockets: vec![socket], address, _witness: Some(witness) })
+        Ok(Listener { sockets: vec![socket], address, _witnesses: vec![witness] })
     }
 }
 
@@ -64,12 +66,13 @@ fn listen_within(ip: Option<IpAddr>, ports: Option<&Ports>, offset: usize) -> io
 impl Listener {
     /// Listens on a port that callers know already: at `ip`, or at every address.
     pub fn at(ip: Option<IpAddr>, port: u16) -> io::Result<Self> {
-        Self::on(vec![socket::listen(ip, port)?])
+        Self::on(vec![socket::listen(ip, port)?], Vec::new())
     }
 
-    fn on(sockets: Vec<TcpListener>) -> io::Result<Self> {
+    fn on(sockets: Vec<TcpListener>, witnesses: Vec<Witness>) -> io::Result<Self> {
         let bound = sockets.iter().map(TcpListener::local_addr).collect::<Result<_, _>>()?;
-        Ok(Self { sockets, address: Address { sockets: bound, witness: None }, _witness: None })
+        let witness = witnesses.first().map(Witness::ports).transpose()?;
+        Ok(Self { sockets, address: Address { sockets: bound, witness }, _witnesses: witnesses })
     }
 
     /// What a dialer needs to find it. It is text.

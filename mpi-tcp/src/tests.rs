@@ -1,8 +1,9 @@
 //! Other loopback addresses stand in for a host's useless ones.
 
-use crate::TcpTransport;
 use crate::address::Address;
-use crate::witness::Witness;
+use crate::dial::{Trust, bear_silence};
+use crate::witness::{Testimony, Witness};
+use crate::{Network, Ports, TcpTransport};
 use mpi_core::transport::{Credentials, Seat, Transport};
 use std::io::ErrorKind;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
@@ -75,13 +76,43 @@ async fn the_error_lists_every_address() {
 #[tokio::test]
 async fn a_witness_vouches_only_for_its_own_host() {
     let ip = Ipv4Addr::LOCALHOST.into();
-    let witness = Witness::on(Some(ip)).unwrap();
+    let witness = Witness::on(Some(ip), None).unwrap();
     let ports = witness.ports().unwrap();
-    assert!(!ports.disown(ip).await);
+    // More often than its queue holds.
+    for _ in 0..3 {
+        assert_eq!(ports.ask(ip).await, Testimony::Own);
+    }
     let elsewhere = Ipv4Addr::new(127, 0, 1, 2).into();
-    assert!(ports.disown(elsewhere).await);
+    assert_eq!(ports.ask(elsewhere).await, Testimony::Stranger);
     let _accepts_all = [ports.open, ports.closed].map(|port| TcpListener::bind((elsewhere, port)).unwrap());
-    assert!(ports.disown(elsewhere).await);
+    assert_eq!(ports.ask(elsewhere).await, Testimony::Stranger);
+}
+
+#[tokio::test]
+async fn a_witness_leaves_the_ranks_their_ports() {
+    let reserved = Ports(40_000..=45_000);
+    for _ in 0..100 {
+        let ports = Witness::on(Some(Ipv4Addr::LOCALHOST.into()), Some(&reserved)).unwrap().ports().unwrap();
+        assert!(!reserved.0.contains(&ports.open) && !reserved.0.contains(&ports.closed), "{ports:?}");
+    }
+}
+
+#[tokio::test]
+async fn silence_is_borne_without_end_only_on_the_peers_own_host() {
+    let listener = Network { interface: Some("127.0.0.1".into()), ports: None }.listen(true, 0).unwrap();
+    let witnessed = Trust::Unproven(Address::decode(&listener.address()).unwrap().witness);
+    let bear = |ip: &str, trust| bear_silence(ip.parse().unwrap(), trust, Duration::from_millis(1));
+    let strangers = async {
+        assert!(bear("127.0.1.3", witnessed).await.starts_with("a stranger accepts"));
+        for _ in 0..3 {
+            assert!(bear("127.0.0.1", Trust::Unproven(None)).await.contains("or a process that is stopped"));
+        }
+    };
+    tokio::select! {
+        ended = timeout(DEADLINE, strangers) => ended.unwrap(),
+        why = bear("127.0.0.1", witnessed) => panic!("{why}"),
+        why = bear("127.0.0.1", Trust::Proven) => panic!("{why}"),
+    }
 }
 
 #[tokio::test]
