@@ -69,7 +69,7 @@ pub struct Program {
 impl Program {
     /// `ranks` copies of the program at `path`. With `None`, there is one for each slot.
     pub fn new(path: impl Into<OsString>, ranks: Option<usize>) -> Self {
-        Self { path: path.into(), demand: Demand { ranks, among: None }, ..Self::default() }
+        Self { path: path.into(), demand: Demand { ranks, ..Demand::default() }, ..Self::default() }
     }
 }
 

@@ -5,6 +5,7 @@ use super::values::{Method, Setting};
 use mpi_launch::hosts::{Allocation, Binding, Hosts, Policy, Starter, Unit};
 use mpi_launch::{Job, Program};
 use mpi_tcp::{INTERFACE_VARIABLE, PORTS_VARIABLE};
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::io::Read;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
@@ -20,6 +21,7 @@ pub fn assemble(options: &Options, sections: Vec<Section>) -> Result<Job, String
     let programs = sections.into_iter().map(|section| program(section, &hosts));
     let mut job = Job::of(programs.collect::<Result<_, _>>()?);
     (job.policy, job.binding) = policy(options)?;
+    keep_shared_slots(&mut job.programs, job.policy);
     // As without a scheduler, a job that has only this host and names none may have any size.
     let names_hosts = options.hostfile.is_some() || job.programs.iter().any(|it| it.demand.among.is_some());
     job.policy.oversubscribe |=
@@ -87,15 +89,31 @@ fn read_hostfile(path: &Path) -> Result<Hosts, String> {
 fn program(mut section: Section, hosts: &Hosts) -> Result<Program, String> {
     let mut program = Program::new(section.command.remove(0), section.ranks);
     if !section.host.is_empty() {
-        let (mut among, mut seen) = (Vec::new(), std::collections::HashSet::new());
+        let mut among = Vec::new();
         for host in section.host.iter().flat_map(|list| list.iter()) {
-            among.extend(Some(hosts.find(host.name())?).filter(|&index| seen.insert(index)));
+            let index = hosts.find(host.name())?;
+            let own = program.demand.own_slots.entry(index).or_insert_with(|| {
+                among.push(index);
+                0
+            });
+            *own += host.slots();
         }
         program.demand.among = Some(among);
     }
     program.variables = variables(section.envlist.iter().chain(&section.env));
     (program.arguments, program.directory) = (section.command, section.wdir);
     Ok(program)
+}
+
+/// A program is held to the slots in its own list only on hosts that another's names too.
+fn keep_shared_slots(programs: &mut [Program], policy: Policy) {
+    let mut lists = HashMap::<usize, usize>::new();
+    for &host in programs.iter().flat_map(|program| program.demand.own_slots.keys()) {
+        *lists.entry(host).or_default() += 1;
+    }
+    for program in programs {
+        program.demand.own_slots.retain(|host, _| lists[host] > 1 && policy.ranks_per_host.is_none());
+    }
 }
 
 fn policy(options: &Options) -> Result<(Policy, Option<Binding>), String> {

@@ -2,7 +2,7 @@
 
 use super::{Host, Hosts, MOST_SLOTS};
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::{BinaryHeap, HashMap};
 
 /// The order in which hosts get ranks.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -32,12 +32,14 @@ pub struct Demand {
     pub ranks: Option<usize>,
     /// The indices of the hosts that it may use. With `None` it may use all.
     pub among: Option<Vec<usize>>,
+    /// For those of them whose slots it shares with other programs, how many are its own.
+    pub own_slots: HashMap<usize, usize>,
 }
 
 impl Demand {
     /// So many ranks, anywhere.
     pub fn of(ranks: usize) -> Self {
-        Self { ranks: Some(ranks), among: None }
+        Self { ranks: Some(ranks), ..Self::default() }
     }
 }
 
@@ -69,7 +71,7 @@ impl Hosts {
     /// are taken first. Beyond them, each rank goes to the host with the fewest ranks for each slot.
     ///
     /// # Panics
-    /// Unless `running` has a number for each host, and each [`Demand::among`] is in range.
+    /// Unless `running` has a number for each host, and the hosts of each [`Demand`] are in range.
     pub fn place_beside(
         &self,
         running: &[usize],
@@ -90,8 +92,16 @@ impl Hosts {
         // Those that are tied to hosts choose first.
         for (program, placed) in programs.iter().zip(&mut placed) {
             if let Some(among) = &program.among {
+                // Meanwhile the other programs' slots are out of sight.
+                let hide = |(&host, &own): (&usize, &usize)| {
+                    let room: &mut Room = &mut rooms[host];
+                    let visible = room.slots.min(room.taken.saturating_add(own)).max(1);
+                    (host, std::mem::replace(&mut room.slots, visible))
+                };
+                let whole = Vec::from_iter(program.own_slots.iter().map(hide));
                 let ranks = program.ranks.unwrap_or_else(|| free_slots(&rooms, among));
                 *placed = take(&mut rooms, among, ranks, policy)?;
+                whole.into_iter().for_each(|(host, slots)| rooms[host].slots = slots);
             }
         }
         let untied = || programs.iter().filter(|program| program.among.is_none());

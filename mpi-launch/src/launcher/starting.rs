@@ -112,7 +112,7 @@ impl Supervisor {
                 Some(host) => lost(host).map_or(Ok(vec![host]), |failure| Err(failure.to_string()))?,
                 None => usable.clone(),
             };
-            Ok(Demand { ranks: Some(program.count), among: Some(among) })
+            Ok(Demand { among: Some(among), ..Demand::of(program.count) })
         };
         let demands = programs.iter().map(demand).collect::<Result<Vec<_>, String>>()?;
         let placement = agents.list().place_beside(

@@ -35,6 +35,9 @@ fn both_launchers_spellings_place_ranks_alike() {
         ("aa=0,2 bb=1,3", &["-n 4 -H aa,bb --map-by node", "-n 4 -H aa:1,bb:1 -map-by NODE:OVERSUBSCRIBE"]),
         ("n1=0-1 n2=2-3", &["-ppn 2 -H n[1-2]", "--npernode 2 -H n1,n2", "--map-by ppr:2:node -H n1,n2"]),
         ("aa=0,3 bb=1-2", &["-n 1 -host aa a : -n 2 -host bb b : -n 1 -host aa"]),
+        ("aa=0,2 bb=1,3", &["-n 2 -H aa,bb a : -n 2 -H aa,bb", "-H aa:1,bb:1 a : -H aa:1,bb:1"]),
+        ("aa=0-1,4-5 bb=2-3,6-7", &["-n 4 -H aa,bb a : -n 4 -H aa,bb", "-H aa:2,bb:2 a : -H aa:2,bb:2"]),
+        ("aa=0 bb=1-2 cc=3", &["-H aa,bb a : -H bb,cc"]),
     ] {
         for options in spellings {
             assert_eq!(placed(dry_run(&format!("{options} program"))), expected, "{options}");

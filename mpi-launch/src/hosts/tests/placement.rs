@@ -8,7 +8,7 @@ const BY_NODE: Policy = Policy { order: Order::ByNode, ..BY_SLOT };
 const CROWDED: Policy = Policy { oversubscribe: true, ..BY_SLOT };
 
 fn place(hosts: &str, ranks: Option<usize>, policy: Policy) -> Result<Vec<usize>, String> {
-    Ok(list(hosts).place(&[Demand { ranks, among: None }], policy)?.host_of_rank)
+    Ok(list(hosts).place(&[Demand { ranks, ..Demand::default() }], policy)?.host_of_rank)
 }
 
 #[test]
@@ -42,7 +42,7 @@ fn stated_slots_are_a_limit() {
 
 #[test]
 fn programs_are_numbered_from_left_to_right() {
-    let on_first = Demand { ranks: Some(2), among: Some(vec![0]) };
+    let on_first = Demand { among: Some(vec![0]), ..Demand::of(2) };
     let placed = list("a:3,b:3").place(&[Demand::of(1), Demand::default(), on_first], BY_SLOT).unwrap();
     assert_eq!((placed.host_of_rank, placed.ranks_of_program), (vec![0, 1, 1, 1, 0, 0], vec![1, 3, 2]));
     assert!(list("a:3").place(&[Demand::default(), Demand::default()], BY_SLOT).is_err());
