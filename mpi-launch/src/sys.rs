@@ -147,8 +147,8 @@ pub(crate) fn mark_this_process(mark: &str) -> io::Result<()> {
     Ok(())
 }
 
-pub(crate) fn an_ancestor_has_mark(mark: &str) -> bool {
-    let marked = format!("/memfd:async-mpi rank {mark} (deleted)");
+/// The process as `/proc` names it, and then its ancestors.
+fn lineage(process: String) -> impl Iterator<Item = String> {
     let parent = |process: &String| {
         let status = fs::read(format!("/proc/{process}/status")).ok()?;
         Some(
@@ -159,8 +159,20 @@ pub(crate) fn an_ancestor_has_mark(mark: &str) -> bool {
                 .to_owned(),
         )
     };
+    std::iter::successors(Some(process), parent)
+}
+
+/// Whether `other` does not descend from `one`, but from a process between `one` and this.
+pub(crate) fn is_beside(other: i32, one: i32) -> bool {
+    let (me, of_other) = (getpid().to_string(), Vec::from_iter(lineage(other.to_string())));
+    let common = lineage(one.to_string()).take_while(|it| *it != me).position(|it| of_other.contains(&it));
+    common.is_some_and(|generations| generations > 0)
+}
+
+pub(crate) fn an_ancestor_has_mark(mark: &str) -> bool {
+    let marked = format!("/memfd:async-mpi rank {mark} (deleted)");
     let files = |process| fs::read_dir(format!("/proc/{process}/fd")).into_iter().flatten().flatten();
-    (std::iter::successors(Some("self".to_owned()), parent).skip(1).flat_map(files))
+    (lineage("self".into()).skip(1).flat_map(files))
         .any(|file| fs::read_link(file.path()).is_ok_and(|target| target.as_os_str() == marked.as_str()))
 }
 

@@ -146,6 +146,8 @@ impl Door {
         let (ticket, plan) =
             found.ok_or_else(|| Admission::Refused("the ticket is not one of this job's".into()))?;
         let (rank, state) = (ticket.process.rank(), ticket.state.borrow().clone());
+        // A wrapper's second program would otherwise be a world of one beside each rank.
+        let is_rival = |holder: Option<i32>| pid.zip(holder).is_some_and(|(pid, it)| sys::is_beside(pid, it));
         match state {
             Use::Unused if check_in.version != VERSION => Err(Admission::Refused(format!(
                 "the program has async-mpi {}, and the launcher {VERSION}",
@@ -163,7 +165,7 @@ impl Door {
                 });
                 Ok(ticket)
             }
-            Use::Held { pid: holder, .. } if holder != pid => Err(Admission::NotARank),
+            Use::Held { pid: holder, .. } if holder != pid && !is_rival(holder) => Err(Admission::NotARank),
             _ => Err(Admission::Refused(format!(
                 "rank {rank} has joined it once already; launch each run by itself"
             ))),

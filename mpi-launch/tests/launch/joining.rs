@@ -26,10 +26,15 @@ fn the_launchers_count_wins_also_beyond_the_cores() {
 
 fn a_program_that_a_rank_starts_cannot_take_its_place() {
     assert_eq!(run(launch("-n 2", "starts_a_program")).succeeded().lines(), ["1 ranks"; 2]);
+    let wrapped = launch_script("-n 2", "\"$0\"; exit", "starts_a_program");
+    assert_eq!(run(wrapped).succeeded().lines(), ["1 ranks"; 2]);
 }
 
 fn a_second_program_in_a_wrapper_is_refused() {
     run(launch_script("-n 2", "\"$0\" && \"$0\"", "count")).failed(1, &["joined it once already"]);
+    let side_by_side = r#""$0" | { read asleep; LAUNCH_TEST_PROGRAM=embedded "$0"; kill $$; }"#;
+    let ended = run(launch_script("-n 2", side_by_side, "asleep")).failed(143, &["joined it once already"]);
+    assert!(ended.stdout.is_empty());
 }
 
 fn a_rank_that_never_joins_fails_the_job() {
