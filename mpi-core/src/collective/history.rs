@@ -35,6 +35,7 @@ impl History {
         sequence
     }
 
+    /// The next call's sequence number.
     pub fn count(&self) -> u32 {
         self.next.load(Relaxed)
     }

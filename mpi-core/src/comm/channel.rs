@@ -2,7 +2,7 @@
 
 use super::{Group, Layout, Membership, Purpose};
 use crate::collective::Algorithm;
-use crate::engine::{Engine, PeerId, REVOKED};
+use crate::engine::{Engine, PeerId};
 use crate::{Error, ErrorKind, Result};
 use std::sync::Arc;
 
@@ -43,7 +43,7 @@ impl Channel {
 
     /// The same ranks, in another of the communicator's contexts.
     pub fn for_purpose(&self, purpose: Purpose) -> Arc<Self> {
-        let heeds = if purpose == Purpose::Recovery { !REVOKED } else { !0 };
+        let heeds = purpose.heeds();
         Arc::new(Self { context: purpose.context(self.membership.context), heeds, ..self.plain_copy() })
     }
 

@@ -2,7 +2,7 @@
 
 use super::Group;
 use crate::collective::History;
-use crate::engine::Engine;
+use crate::engine::{Engine, REVOKED};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicUsize};
@@ -50,6 +50,16 @@ impl Purpose {
 
     pub fn context(self, ordinary: u64) -> u64 {
         ordinary.wrapping_add(self as u64)
+    }
+
+    /// The inverse of [`context`](Self::context).
+    pub fn ordinary(self, context: u64) -> u64 {
+        context.wrapping_sub(self as u64)
+    }
+
+    /// The bits of the standing that stop its operations.
+    pub fn heeds(self) -> u8 {
+        if self == Self::Recovery { !REVOKED } else { !0 }
     }
 }
 

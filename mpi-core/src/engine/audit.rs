@@ -87,6 +87,7 @@ impl State {
     pub(super) fn check_claim(&mut self, from: PeerId, header: &Header) {
         let envelope = header.envelope(from);
         self.repeat_poison(from, envelope.context);
+        self.answer_from_grave(from, envelope.context, envelope.tag);
         let Some(on) = self.membership(envelope.context) else { return };
         if let Err(error) =
             self.compare(&on, envelope.tag, from, (header.argument(), header.datatype()), None)

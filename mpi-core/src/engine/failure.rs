@@ -120,7 +120,7 @@ impl State {
 
     /// Fails if the communicator is revoked or disconnected, or the collective with this tag has failed.
     #[inline(always)]
-    pub(super) fn check_use(&self, on: &Channel, lane: Lane, tag: Option<u32>) -> Result<()> {
+    pub(crate) fn check_use(&self, on: &Channel, lane: Lane, tag: Option<u32>) -> Result<()> {
         match (on.standing(), lane, tag) {
             (0, Lane::Collective, Some(sequence)) => self.check_poison(on.context, sequence),
             (0, ..) => Ok(()),

@@ -230,6 +230,9 @@ impl State {
             self.bell.collective_messages.store(true, std::sync::atomic::Ordering::Relaxed);
             self.purge(message.envelope.context);
         }
+        if owner.is_none() {
+            self.discard_if_late(lane, message.envelope.context);
+        }
         owner
     }
 

@@ -18,6 +18,7 @@ mod failure;
 mod finalize;
 mod foreigners;
 mod frame;
+mod graves;
 mod inbound;
 mod linking;
 mod mailbox;

@@ -33,9 +33,13 @@ impl State {
 
     /// Tells a rank that still waits, since the first to fail may have died before it had told all.
     pub(super) fn repeat_poison(&mut self, to: PeerId, context: u64) {
-        if let Some((first, error)) = self.poisons.get(&context) {
-            self.send_control(to, frame::poison(context, *first), &reason(error));
+        if let Some((first, error)) = self.poisons.get(&context).cloned() {
+            self.send_poison(to, context, first, &error);
         }
+    }
+
+    pub(super) fn send_poison(&mut self, to: PeerId, context: u64, sequence: u32, error: &Error) {
+        self.send_control(to, frame::poison(context, sequence), &reason(error));
     }
 
     /// Returns `None` if the reason cannot be read.
@@ -56,7 +60,7 @@ impl State {
     }
 
     fn note_poison(&mut self, context: u64, sequence: u32, error: Error) {
-        if self.check_poison(context, sequence).is_ok() {
+        if self.check_poison(context, sequence).is_ok() && self.heeds_rumour(context) {
             self.poisons.insert(context, (sequence, error));
             self.waiters.wake_all();
             self.purge(context);
@@ -72,6 +76,6 @@ fn reason(error: &Error) -> Vec<u8> {
 }
 
 /// Sequence numbers wrap.
-fn precedes(sequence: u32, other: u32) -> bool {
+pub(super) fn precedes(sequence: u32, other: u32) -> bool {
     (sequence.wrapping_sub(other) as i32) < 0
 }

@@ -1,11 +1,12 @@
 //! A communicator's life in the engine: registered, perhaps revoked or disconnected, and dropped.
 
-use super::frame::{self, Lane};
+use super::frame;
 use super::{PeerId, State};
 use crate::comm::{Bond, Membership, Purpose};
 use crate::{Error, ErrorKind};
 use hashbrown::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// By context: who has told this rank, and has taken on telling all others.
 pub(super) type Revocations = HashMap<u64, PeerId>;
@@ -41,12 +42,7 @@ impl State {
         if on.standing() & REVOKED == 0 {
             self.note_forsaken(on.context);
         }
-        self.revocations.remove(&on.context);
-        for lane in Lane::ALL {
-            Purpose::ALL
-                .into_iter()
-                .for_each(|purpose| self.discard_messages_in(lane, purpose.context(on.context)));
-        }
+        self.bury(on.context, on.standing(), [on.history.count(), on.agreements.load(Relaxed)]);
         self.weaken(on, Bond::Released);
     }
 
@@ -88,10 +84,23 @@ impl State {
             self.tell_members(witnesses, frame::revoke(context), &[]);
             self.poison(witnesses, Purpose::Recovery.context(context), 0, &error);
         }
+        if witnesses.context != context {
+            self.bury(context, REVOKED, [0; 2]);
+        }
+    }
+
+    /// Revokes a communicator that only `peer` knows of so far.
+    pub(crate) fn revoke_at(&mut self, peer: PeerId, context: u64) {
+        if !self.closed {
+            self.meet(peer);
+            self.send_control(peer, frame::revoke(context), &[]);
+        }
     }
 
     pub(super) fn hear_revoke(&mut self, from: PeerId, context: u64) {
-        self.revocations.entry(context).or_insert(from);
+        if !self.revocations.contains_key(&context) && self.heeds_rumour(context) {
+            self.revocations.insert(context, from);
+        }
         if let Some(on) = self.membership(context) {
             self.mark(&on, REVOKED);
         }

@@ -6,6 +6,7 @@ use super::credit::{Limits, Offers};
 use super::cut::Cuts;
 use super::deferral::Deferrals;
 use super::foreigners::Foreigners;
+use super::graves::Graves;
 use super::mailbox::Mailbox;
 use super::outbound::Transfer;
 use super::patience::Patience;
@@ -66,6 +67,7 @@ pub(crate) struct State {
     pub(super) cuts: Cuts,
     pub(super) revocations: Revocations,
     pub(super) poisons: Poisons,
+    pub(super) graves: Graves,
     /// By context.
     pub(super) channels: HashMap<u64, Weak<Membership>>,
     /// When to wake every waiter.
@@ -108,6 +110,7 @@ impl State {
             cuts: Cuts::default(),
             revocations: Revocations::new(),
             poisons: Poisons::default(),
+            graves: Graves::default(),
             channels: HashMap::new(),
             alarm: None,
             calm_ticks: 0,

@@ -87,7 +87,7 @@ fn random_frames_never_panic_or_hang() {
         prop::collection::vec(any::<u8>(), 0..30),
     ];
     let frames =
-        prop::collection::vec((prop_oneof![1..4u64, 1..13u64], 0..2u64, 0..2u64, number(), payload), 1..12);
+        prop::collection::vec((prop_oneof![1..4u64, 1..19u64], 0..2u64, 0..2u64, number(), payload), 1..12);
     let config = Config { cases: 3000, failure_persistence: None, ..Config::default() };
     let outcome = TestRunner::new_with_rng(config, TestRng::deterministic_rng(RngAlgorithm::ChaCha)).run(
         &frames,
@@ -108,7 +108,8 @@ fn random_frames_never_panic_or_hang() {
                 frames.into_iter().map(frame).collect()
             };
             let error = error_after(build, usize::MAX);
-            prop_assert!(error.rank() == Some(1) || error.kind() == ErrorKind::OutOfMemory, "{error}");
+            let is_nobodys = matches!(error.kind(), ErrorKind::OutOfMemory | ErrorKind::Revoked);
+            prop_assert!(error.rank() == Some(1) || is_nobodys, "{error}");
             Ok(())
         },
     );

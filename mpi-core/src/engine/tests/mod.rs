@@ -3,6 +3,8 @@
 #[cfg(not(mpi_loom))]
 mod deaths;
 #[cfg(not(mpi_loom))]
+mod drops;
+#[cfg(not(mpi_loom))]
 mod malformed;
 #[cfg(not(mpi_loom))]
 mod model;
