@@ -5,8 +5,9 @@ use futures::future::try_join_all;
 use futures::{Stream, StreamExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::task::coop::unconstrained;
 
 const TASK: u32 = 0;
 const STOP: u32 = 1;
@@ -34,10 +35,15 @@ const LOOKAHEAD: usize = 32;
 /// Dropping it tells the workers to end.
 #[derive(Debug)]
 pub struct Pool {
-    owner: Comm,
-    command: Command,
+    crew: Arc<Crew>,
     workers: usize,
     attempts: usize,
+}
+
+#[derive(Debug)]
+struct Crew {
+    owner: Comm,
+    command: Command,
     /// A permit for each worker that is idle or has to be replaced.
     vacancies: Semaphore,
     idle: Mutex<Vec<InterComm>>,
@@ -66,17 +72,11 @@ impl Pool {
             ));
         }
         let (owner, command) = (comm.alone()?, command.survive_failures(true));
-        let pool = Self {
-            owner,
-            command,
-            workers,
-            attempts: 3,
-            vacancies: Semaphore::new(workers),
-            idle: Mutex::default(),
-        };
+        let crew = Crew { owner, command, vacancies: Semaphore::new(workers), idle: Mutex::default() };
+        let pool = Self { crew: crew.into(), workers, attempts: 3 };
         // A few at a time, so that a mistyped number meets its limit before it has taken all memory.
         for batch in (0..workers).step_by(64) {
-            let hire = |_| async { pool.hire().await.map(|worker| pool.idle().push(worker)) };
+            let hire = |_| async { pool.crew.hire().await.map(|worker| pool.crew.idle().push(worker)) };
             try_join_all((batch..workers.min(batch + 64)).map(hire)).await?;
         }
         Ok(pool)
@@ -91,51 +91,27 @@ impl Pool {
 
     /// Runs `task` on the next free worker. Dropping the future kills that worker, so a timeout around it
     /// deals with a task that hangs.
-    pub async fn run<R: DeserializeOwned>(&self, task: impl Serialize) -> Result<R> {
-        let vacancy = self.vacancies.acquire().await.expect("it is never closed");
-        let mut busy = Busy { worker: None, _vacancy: vacancy };
-        let mut attempt = 0;
-        loop {
-            let living =
-                std::iter::from_fn(|| self.idle().pop()).find(|worker| worker.failed_ranks().is_empty());
-            let worker = match living {
-                Some(worker) => busy.worker.insert(worker),
-                None => busy.worker.insert(self.hire().await?),
-            };
-            let answer = match worker.send(0, TASK, &task).await {
-                Ok(()) => worker.recv(0, TASK).await,
-                Err(error) => Err(error),
-            };
-            attempt += 1;
-            match answer {
-                Ok((answer, _)) => {
-                    self.idle().extend(busy.worker.take());
-                    return Ok(answer);
-                }
-                Err(error) if !matches!(error.kind(), ErrorKind::PeerFailed | ErrorKind::PeerFinished) => {
-                    return Err(error);
-                }
-                Err(error) if attempt == self.attempts => {
-                    let text = format!(
-                        "a task was given up after {attempt} workers had ended on it; the last: {error}"
-                    );
-                    return Err(Error::new(ErrorKind::PeerFailed, text));
-                }
-                Err(_) => drop(busy.worker.take().map(|worker| worker.kill(0))),
-            }
-        }
+    ///
+    /// From its first poll it is a [request](crate::Endpoint::start), so a future that is left alone holds
+    /// no worker for longer than its task takes.
+    pub async fn run<R>(&self, task: impl Serialize + Send + 'static) -> Result<R>
+    where
+        R: DeserializeOwned + Send + 'static,
+    {
+        self.crew.owner.start(self.crew.clone().run(task, self.attempts)).await
     }
 
     /// The results of `tasks`, in their order. A task that fails gives an error in its place, and the rest go
     /// on. Dropping the stream kills the workers that are busy with it.
-    pub fn map<R: DeserializeOwned>(
+    pub fn map<R: DeserializeOwned + Send + 'static>(
         &self,
-        tasks: impl Stream<Item: Serialize>,
+        tasks: impl Stream<Item: Serialize + Send + 'static>,
     ) -> impl Stream<Item = Result<R>> {
         tasks.map(|task| self.run(task)).buffered(self.workers.saturating_mul(LOOKAHEAD))
     }
 
-    /// A worker's side: answers tasks until the pool is dropped or its rank has finished.
+    /// A worker's side: answers tasks until the pool is dropped or its rank has finished. Dropping the
+    /// future leaves the task in hand unanswered, until this process ends and another worker gets it.
     pub async fn serve<T: DeserializeOwned, R: Serialize>(
         parent: InterComm,
         mut work: impl AsyncFnMut(T) -> R,
@@ -149,6 +125,45 @@ impl Pool {
             }
             let (task, _) = parent.recv(0, TASK).await?;
             parent.send(0, TASK, &work(task).await).await?;
+        }
+    }
+}
+
+impl Crew {
+    async fn run<R: DeserializeOwned>(self: Arc<Self>, task: impl Serialize, attempts: usize) -> Result<R> {
+        // Whichever task drives this request may have used up its budget.
+        let vacancy = unconstrained(self.vacancies.acquire()).await.expect("it is never closed");
+        let mut busy = Busy { worker: None, _vacancy: vacancy };
+        let mut attempt = 0;
+        loop {
+            let living =
+                std::iter::from_fn(|| self.idle().pop()).find(|worker| worker.failed_ranks().is_empty());
+            let worker = match living {
+                Some(worker) => busy.worker.insert(worker),
+                None => busy.worker.insert(self.hire().await?),
+            };
+            let sending = worker.send(0, TASK, &task);
+            let answer = match sending.await {
+                Ok(()) => worker.recv(0, TASK).await,
+                Err(error) => Err(error),
+            };
+            attempt += 1;
+            match answer {
+                Ok((answer, _)) => {
+                    self.idle().extend(busy.worker.take());
+                    return Ok(answer);
+                }
+                Err(error) if !matches!(error.kind(), ErrorKind::PeerFailed | ErrorKind::PeerFinished) => {
+                    return Err(error);
+                }
+                Err(error) if attempt == attempts => {
+                    let text = format!(
+                        "a task was given up after {attempt} workers had ended on it; the last: {error}"
+                    );
+                    return Err(Error::new(ErrorKind::PeerFailed, text));
+                }
+                Err(_) => drop(busy.worker.take().map(|worker| worker.kill(0))),
+            }
         }
     }
 
@@ -165,6 +180,6 @@ impl Pool {
 impl Drop for Pool {
     fn drop(&mut self) {
         // A send that has begun arrives.
-        self.idle().iter().for_each(|worker| drop(worker.isend(0, STOP, &())));
+        self.crew.idle().iter().for_each(|worker| drop(worker.isend(0, STOP, &())));
     }
 }

@@ -14,6 +14,7 @@ on_both_transports! {
     1 => a_revocation_ends_every_wait,
     1 => random_kills_leave_the_survivors_agreed,
     1 => a_pool_gives_a_dead_workers_task_to_another,
+    1 => a_pool_works_while_its_results_wait,
 }
 
 fn survivors() -> Command {
@@ -188,5 +189,25 @@ async fn a_pool_gives_a_dead_workers_task_to_another(world: Comm) -> Result<()> 
         assert!(tokio::time::timeout(Duration::from_millis(50), pool.run::<u64>(ENDLESS)).await.is_err());
     }
     assert_eq!(pool.run::<u64>(200u64).await?, 40_000);
+    Ok(())
+}
+
+async fn a_pool_works_while_its_results_wait(world: Comm) -> Result<()> {
+    if let Some(parent) = world.parent() {
+        return Ok(tokio::spawn(Pool::serve(parent, async |task: u64| task + 1)).await??);
+    }
+    let in_a_task = async move {
+        let pool = Pool::spawn(&world, Command::current(), 2).await?;
+        let mut twice = pool.map::<u64>(pool.map::<u64>(stream::iter(0..300u64)).map(Result::unwrap));
+        for task in 0..300 {
+            let result = twice.next().await.unwrap()?;
+            assert_eq!(pool.run::<u64>(result).await?, task + 3);
+        }
+        drop(twice);
+        anyhow::Ok(pool)
+    };
+    let pool = tokio::spawn(in_a_task).await??;
+    let elsewhere = std::thread::spawn(move || async_mpi::block_on(pool.run::<u64>(1u64)));
+    assert_eq!(elsewhere.join().unwrap()?, 2);
     Ok(())
 }
