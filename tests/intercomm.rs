@@ -6,7 +6,8 @@ mod common;
 use anyhow::Result;
 use async_mpi::transport::{ShmTransport, TcpTransport};
 use async_mpi::{Any, Builder, Comm, ErrorKind, InterComm, Root, Universe, op};
-use common::numbers;
+use common::{numbers, pause, random};
+use futures::FutureExt;
 use futures::future::try_join_all;
 use std::time::Duration;
 
@@ -109,6 +110,8 @@ async fn groups_of_many_sizes_agree_with_the_model(_: Comm) -> Result<()> {
 
 on_both_transports! {
     3 => mistakes_are_errors_on_both_sides,
+    2 => a_dropped_create_intercomm_can_be_tried_again,
+    2 => a_failure_elsewhere_ends_the_wait_at_a_port,
 }
 
 async fn mistakes_are_errors_on_both_sides(world: Comm) -> Result<()> {
@@ -123,6 +126,59 @@ async fn mistakes_are_errors_on_both_sides(world: Comm) -> Result<()> {
     );
     let both_wait = inter.broadcast::<u8>(Root::Remote(0), None).await;
     assert_eq!(both_wait.unwrap_err().kind(), ErrorKind::CollectiveMismatch);
+    Ok(())
+}
+
+async fn a_dropped_create_intercomm_can_be_tried_again(world: Comm) -> Result<()> {
+    for round in 0..200 {
+        let mut polls = if world.rank() == 0 || round % 3 == 0 { random(6) } else { usize::MAX };
+        let inter = loop {
+            let mut attempt = Box::pin(world.alone()?.create_intercomm(0, &world, 1 - world.rank(), round));
+            let mut met = None;
+            while met.is_none() && polls > 0 {
+                (met, polls) = ((&mut attempt).now_or_never(), polls - 1);
+                pause().await;
+            }
+            drop(attempt);
+            polls = usize::MAX;
+            // The other side may have given up after this one was done.
+            if let Some(Ok(inter)) = met
+                && inter.barrier().await.is_ok()
+            {
+                break inter;
+            }
+        };
+        assert_eq!(inter.all_gather(round).await?, [round]);
+    }
+    Ok(())
+}
+
+async fn a_failure_elsewhere_ends_the_wait_at_a_port(world: Comm) -> Result<()> {
+    let port = world.open_port()?;
+    let silent = world.broadcast(1, Some(port.to_string())).await?;
+    for (accepts, revokes) in [(true, true), (true, false), (false, true), (false, false)] {
+        let comm = world.duplicate().await?;
+        let waiting =
+            if accepts { comm.accept(0, Some(&port)).boxed() } else { comm.connect(0, &silent).boxed() };
+        if world.rank() == 0 {
+            let expected = if revokes { ErrorKind::Revoked } else { ErrorKind::Poisoned };
+            assert_eq!(waiting.await.unwrap_err().kind(), expected);
+        } else {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+            revokes.then(|| comm.revoke());
+        }
+    }
+    Ok(world.barrier().await?)
+}
+
+#[async_mpi::test(ranks = 1)]
+async fn parts_of_a_local_job_meet_at_a_port(_: Comm) -> Result<()> {
+    let job = Universe::local(2)?;
+    let (server, client) = (job[0].world().alone()?, job[1].world().alone()?);
+    let port = server.open_port()?;
+    let (here, there) =
+        tokio::try_join!(server.accept(0, Some(&port)), client.connect(0, &port.to_string()))?;
+    tokio::try_join!(everything(&here, 0), everything(&there, 1))?;
     Ok(())
 }
 

@@ -6,6 +6,7 @@ mod common;
 use anyhow::{Context, Result};
 use async_mpi::{Any, Comm, Command, ErrorKind, InterComm, op};
 use common::{Scratch, numbers, pause, random, repeats};
+use futures::FutureExt;
 use std::time::Duration;
 
 on_both_transports! {
@@ -16,6 +17,10 @@ on_both_transports! {
     1 => disconnect_delivers_what_was_sent,
     1 => a_death_after_disconnect_touches_nobody,
     1 => a_parent_kills_a_hung_child,
+    2 => a_dropped_spawn_harms_no_parent,
+    1 => a_dropped_intercomm_fails_the_childs_disconnect,
+    2 => children_may_end_at_once,
+    2 => a_merged_communicator_outlives_the_disconnect,
     1 => many_spawns_leave_nothing_behind,
 }
 
@@ -65,6 +70,7 @@ async fn a_failed_spawn_leaves_the_parents_usable(world: Comm) -> Result<()> {
         (vec![(Command::current().current_dir("/no/such/folder"), 1)], "/no/such/folder"),
         (vec![(Command::current(), 1), (Command::new("true"), 1)], "true"),
         (vec![(Command::current(), 0)], "no process"),
+        (vec![(Command::current(), usize::MAX), (Command::current(), 2)], "ranks"),
     ] {
         let text = world.spawn_multiple(1, commands).await.err().context("it has to fail")?.to_string();
         assert!(text.contains(cause), "{text}");
@@ -189,6 +195,85 @@ async fn a_parent_kills_a_hung_child(world: Comm) -> Result<()> {
         assert_eq!(hung.disconnect().await.unwrap_err().kind(), ErrorKind::PeerFailed);
     }
     Ok(())
+}
+
+async fn a_dropped_spawn_harms_no_parent(world: Comm) -> Result<()> {
+    if let Some(parent) = world.parent() {
+        // These fail, and would end the parents, if the spawn was given up on one of them.
+        parent.recv::<()>(0, 0).await?;
+        return Ok(parent.disconnect().await?);
+    }
+    for round in 0..10 {
+        let comm = world.duplicate().await?;
+        let (mut spawn, mut spawned) = (Box::pin(comm.spawn(0, Command::current(), 2)), None);
+        if world.rank() != round % 2 {
+            spawned = Some((&mut spawn).await);
+        }
+        // Each poll takes the spawn a step further.
+        for _ in 0..=round / 2 {
+            if spawned.is_none() {
+                spawned = (&mut spawn).now_or_never();
+                tokio::time::sleep(Duration::from_millis(60)).await;
+            }
+        }
+        let spawned = spawned.and_then(Result::ok);
+        drop(spawn);
+        if world.all_reduce(spawned.is_some(), |a, b| a && b).await? {
+            let children = spawned.context("all have it")?;
+            for child in (0..2).filter(|_| world.rank() == 0) {
+                children.send(child, 0, &()).await?;
+            }
+            children.disconnect().await?;
+        }
+    }
+    Ok(())
+}
+
+async fn a_dropped_intercomm_fails_the_childs_disconnect(world: Comm) -> Result<()> {
+    if let Some(parent) = world.parent() {
+        for error in [parent.agree(true).await.unwrap_err(), parent.disconnect().await.unwrap_err()] {
+            assert!(error.to_string().contains("has dropped the communicator"), "{error}");
+        }
+        return Scratch::inherited().tick();
+    }
+    let scratch = Scratch::new()?;
+    drop(world.spawn(0, scratch.pass_to(Command::current()), 1).await?);
+    scratch.await_ticks(1).await
+}
+
+async fn children_may_end_at_once(world: Comm) -> Result<()> {
+    if world.parent().is_some() {
+        return if role() == "dies" { common::die() } else { Ok(()) };
+    }
+    for (role, kind) in [("finishes", ErrorKind::PeerFinished), ("dies", ErrorKind::PeerFailed)] {
+        let children = world.spawn(1, child(role).survive_failures(true), 3).await;
+        let outcome = children.as_ref().map(drop).map_err(ToString::to_string);
+        assert_eq!(world.all_gather(outcome.clone()).await?, [outcome.clone(), outcome]);
+        let children = children?;
+        assert_eq!(children.recv::<u8>(Any, Any).await.unwrap_err().kind(), kind);
+        assert_eq!(children.recv::<u8>(2, 0).await.unwrap_err().kind(), kind);
+        assert_eq!(children.disconnect().await.unwrap_err().kind(), kind);
+    }
+    Ok(())
+}
+
+/// With so many children that the two jobs differ in their credit, and with every call as a request.
+async fn a_merged_communicator_outlives_the_disconnect(world: Comm) -> Result<()> {
+    const CHILDREN: usize = 32;
+    let inter = match world.parent() {
+        Some(parent) => parent,
+        None => world.start(world.spawn(0, Command::current(), CHILDREN)).await?,
+    };
+    let all = world.start(inter.merge(world.size() == CHILDREN)).await?;
+    world.start(inter.disconnect()).await?;
+    let (mut sums, size) = (vec![1u32; 40_000], all.size());
+    all.all_reduce_in_place(&mut sums, op::sum).await?;
+    assert!(size == CHILDREN + 2 && sums.iter().all(|&sum| sum as usize == size));
+    assert!(world.start(all.agree(true)).await?.flag);
+    let same = world.start(all.shrink()).await?;
+    assert_eq!(same.all_gather(all.rank()).await?, Vec::from_iter(0..size));
+    drop(same);
+    Ok(world.start(all.disconnect()).await?)
 }
 
 /// Descriptors, mappings, zombies and resident KiB of this rank, its agent and its launcher.

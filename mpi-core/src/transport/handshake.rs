@@ -129,15 +129,20 @@ impl Credentials {
         self.with_id(self.me.with_rank(rank))
     }
 
+    /// The name under which to call `peer`, and the process that will answer.
+    pub(super) fn names_for_call(&self, peer: ProcessId) -> (ProcessId, ProcessId) {
+        match self.key(peer.job()).map(|key| key.lock) {
+            Some(Lock::PortOf(owner)) => (peer, owner),
+            _ => (self.me, peer),
+        }
+    }
+
     /// The caller's side of the handshake. It fails unless the listener is `peer`.
     pub async fn call<S>(&self, stream: &mut S, peer: ProcessId) -> io::Result<()>
     where
         S: AsyncRead + AsyncWrite + Unpin,
     {
-        let (caller, expected) = match self.key(peer.job()).map(|key| key.lock) {
-            Some(Lock::PortOf(owner)) => (peer, owner),
-            _ => (self.me, peer),
-        };
+        let (caller, expected) = self.names_for_call(peer);
         let (hello, secret) =
             (Hello { magic: MAGIC, caller, expected, nonce: random()? }, self.secret_of(peer.job()));
         stream.write_all(bytes_of(&hello)).await?;

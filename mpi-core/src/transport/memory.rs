@@ -1,6 +1,6 @@
 //! The in-memory transport, for ranks that share a process. A rank also sends to itself through it.
 
-use super::{Frame, Greeting, Haste, Header, Link, ProcessId, Seat, Sent, Transport};
+use super::{Credentials, Frame, Greeting, Haste, Header, Link, ProcessId, Seat, Sent, Transport};
 use crate::sync::{Mutex, lock};
 use async_trait::async_trait;
 use futures::StreamExt;
@@ -21,7 +21,7 @@ type Call = (ProcessId, MemoryLink);
 #[derive(Default)]
 pub struct MemoryTransport {
     listeners: Arc<Mutex<HashMap<ProcessId, UnboundedSender<Call>>>>,
-    listening: Option<(ProcessId, futures::lock::Mutex<UnboundedReceiver<Call>>)>,
+    listening: Option<(Credentials, futures::lock::Mutex<UnboundedReceiver<Call>>)>,
 }
 
 impl Clone for MemoryTransport {
@@ -46,7 +46,7 @@ impl Transport for MemoryTransport {
     async fn listen(&mut self, seat: &Seat) -> io::Result<Vec<u8>> {
         let (door, calls) = unbounded();
         lock(&self.listeners).insert(seat.credentials.me, door);
-        self.listening = Some((seat.credentials.me, calls.into()));
+        self.listening = Some((seat.credentials.clone(), calls.into()));
         Ok(self.address())
     }
 
@@ -55,10 +55,11 @@ impl Transport for MemoryTransport {
     }
 
     async fn connect(&self, peer: ProcessId, _address: &[u8]) -> io::Result<Box<dyn Link>> {
-        let (me, _) = self.listening.as_ref().ok_or(io::ErrorKind::NotConnected)?;
+        let (credentials, _) = self.listening.as_ref().ok_or(io::ErrorKind::NotConnected)?;
+        let (caller, listener) = credentials.names_for_call(peer);
         let (ours, theirs) = MemoryLink::pair();
-        let door = lock(&self.listeners).get(&peer).cloned();
-        door.and_then(|door| door.unbounded_send((*me, theirs)).ok())
+        let door = lock(&self.listeners).get(&listener).cloned();
+        door.and_then(|door| door.unbounded_send((caller, theirs)).ok())
             .ok_or(io::ErrorKind::ConnectionRefused)?;
         Ok(Box::new(ours))
     }
@@ -72,8 +73,8 @@ impl Transport for MemoryTransport {
 
 impl Drop for MemoryTransport {
     fn drop(&mut self) {
-        if let Some((me, _)) = &self.listening {
-            lock(&self.listeners).remove(me);
+        if let Some((credentials, _)) = &self.listening {
+            lock(&self.listeners).remove(&credentials.me);
         }
     }
 }

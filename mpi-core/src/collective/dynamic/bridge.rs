@@ -1,8 +1,9 @@
 //! An intercommunicator between two groups whose leaders share a communicator.
 
-use super::meeting::{Manner, Offer, meet};
+use super::meeting::{Deal, Manner, Offer, context_of, meet};
 use crate::collective::{Call, Kind, run};
 use crate::comm::{Endpoint, Purpose};
+use crate::engine::PeerId;
 use crate::{Comm, InterComm, Result};
 use futures::FutureExt;
 
@@ -15,7 +16,7 @@ impl Comm {
     /// simultaneous calls apart, and never meets a user's receive.
     ///
     /// Dropping the future poisons this communicator's collectives. The other group gets an error if the
-    /// leaders had heard from each other, and otherwise goes on waiting.
+    /// leaders had heard from each other, and otherwise goes on waiting for the next such call.
     #[track_caller]
     pub fn create_intercomm(
         &self,
@@ -26,10 +27,46 @@ impl Comm {
     ) -> impl Future<Output = Result<InterComm>> + Send + use<> {
         let bridge = Endpoint { channel: bridge.channel.for_purpose(Purpose::Bridge) };
         run!(call = Call::rooted(self, Kind::CreateIntercomm, local_leader) => {
-            let deal = async { Offer::of(call, call.on.engine.credentials().me.job())?.swap(&bridge, remote_leader, tag).await };
-            let deal = if call.place().0 == local_leader { Some(deal.await) } else { None };
-            meet(call, local_leader, deal, Manner::Plain).await
+            let mut promise = Promise { bridge: &bridge, made: None };
+            let is_leader = call.place().0 == local_leader;
+            let deal = if is_leader { Some(swap(call, &mut promise, remote_leader, tag).await) } else { None };
+            let met = meet(call, local_leader, deal, Manner::Plain).await?;
+            promise.made.take_if(|_| met.is_ok());
+            Ok(met)
         })
         .map(Result::flatten)
+    }
+}
+
+/// A context that the other leader may count on. It is revoked there if this is dropped.
+struct Promise<'a> {
+    bridge: &'a Endpoint,
+    made: Option<(PeerId, u64)>,
+}
+
+impl Drop for Promise<'_> {
+    fn drop(&mut self) {
+        if let Some((peer, context)) = self.made {
+            self.bridge.channel.engine.with(|state| state.revoke_at(peer, context));
+        }
+    }
+}
+
+/// An offer may be left from a call that was dropped, so one counts only if it echoes this call's lot.
+async fn swap(call: &Call, promise: &mut Promise<'_>, with: usize, tag: u32) -> Result<Deal> {
+    let offer = Offer::of(call, call.on.engine.credentials().me.job())?;
+    let (bridge, our_lot) = (promise.bridge, offer.lot);
+    let (peer, mut word) = (bridge.channel.peer(with)?, (offer, None::<u64>));
+    // A send that has begun arrives, and what would fail it fails the receive too.
+    drop(bridge.isend(with, tag, &word));
+    loop {
+        let ((theirs, echo), _) = bridge.recv::<(Offer, Option<u64>)>(with, tag).await?;
+        if word.1.replace(theirs.lot) != Some(theirs.lot) {
+            promise.made = Some((peer, context_of(our_lot, theirs.lot)));
+            drop(bridge.isend(with, tag, &word));
+        }
+        if echo == Some(our_lot) {
+            return Ok((theirs, our_lot));
+        }
     }
 }

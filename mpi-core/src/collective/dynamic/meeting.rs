@@ -5,12 +5,13 @@
 //! group gets one result.
 
 use super::roster::Roster;
+use super::spawn::Unclaimed;
 use crate::codec::{Encoding, encode};
 use crate::collective::algorithms::barrier::hear_all;
 use crate::collective::{Birth, Call, dispatch};
 use crate::comm::{Endpoint, Purpose};
 use crate::{Error, ErrorKind, InterComm, Result};
-use futures::future::{select, try_join};
+use futures::future::select;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::pin::pin;
@@ -33,11 +34,10 @@ impl Offer {
         let lot = getrandom::u64().map_err(std::io::Error::from)?;
         Ok(Self { roster: Roster::of(&call.on.engine, &call.on.group, by)?, leader: call.place().0, lot })
     }
+}
 
-    pub async fn swap(self, over: &Endpoint, with: usize, tag: u32) -> Result<Deal> {
-        let (_, (theirs, _)) = try_join(over.send(with, tag, &self), over.recv(with, tag)).await?;
-        Ok((theirs, self.lot))
-    }
+pub(super) fn context_of(our_lot: u64, their_lot: u64) -> u64 {
+    our_lot ^ their_lot
 }
 
 /// What is particular to a way of meeting.
@@ -49,6 +49,24 @@ pub(super) enum Manner<'a> {
     /// The group is let go before the other leader is told. So once a spawn has succeeded, no death can
     /// make a child fail to start.
     Child,
+    /// Whoever gives up kills the other group.
+    Parent,
+}
+
+/// The intercommunicator, until the meeting has succeeded. The fields are dropped in order: children that
+/// heard of the revocation first would fail, and that would end their parents.
+struct Newborn {
+    children: Option<Unclaimed>,
+    birth: Birth,
+    inter: InterComm,
+}
+
+impl Newborn {
+    fn complete(self) -> InterComm {
+        self.children.into_iter().for_each(Unclaimed::claim);
+        self.birth.complete();
+        self.inter
+    }
 }
 
 /// Only `leader` has a `deal`. The inner error is the meeting's, and leaves the call's communicator usable.
@@ -68,18 +86,18 @@ async fn lead(call: &Call, deal: Result<Deal>, manner: Manner<'_>) -> Result<Res
     let engine = &call.on.engine;
     let prepare = async {
         let (offer @ Offer { leader, lot, .. }, our_lot) = deal?;
-        let (inter, birth) = take_up(call, (offer, our_lot)).await?;
-        let roster = Roster::of(engine, &inter.channel.group, engine.credentials().me.job())?;
-        Ok((inter, birth, (Offer { roster, leader, lot }, our_lot)))
+        let new = take_up(call, (offer, our_lot), manner).await?;
+        let roster = Roster::of(engine, &new.inter.channel.group, engine.credentials().me.job())?;
+        Ok((new, (Offer { roster, leader, lot }, our_lot)))
     };
     let prepared: Result<_> = prepare.await;
     announce(call, &prepared.as_ref().map(|(.., deal)| deal)).await?;
-    let (inter, birth, (Offer { leader, .. }, _)) = match prepared {
+    let (new, (Offer { leader, .. }, _)) = match prepared {
         Ok(prepared) => prepared,
         Err(error) => return Ok(Err(error)),
     };
     hear_all(call).await?;
-    let aside = Endpoint { channel: inter.channel.for_purpose(Purpose::Bridge) };
+    let aside = Endpoint { channel: new.inter.channel.for_purpose(Purpose::Bridge) };
     let greeted = greet(&aside, leader, manner).await.map_err(|error| match error.kind() {
         ErrorKind::Revoked => {
             call.error(ErrorKind::Launch, "has failed, because the other group has given up")
@@ -91,7 +109,7 @@ async fn lead(call: &Call, deal: Result<Deal>, manner: Manner<'_>) -> Result<Res
         hear_all(call).await?;
         aside.send_slice::<u8>(leader, 0, &[]).await?;
     }
-    Ok(greeted.map(|()| birth.complete()).map(|_| inter))
+    Ok(greeted.map(|()| new.complete()))
 }
 
 async fn greet(aside: &Endpoint, leader: usize, manner: Manner<'_>) -> Result<()> {
@@ -106,8 +124,8 @@ async fn greet(aside: &Endpoint, leader: usize, manner: Manner<'_>) -> Result<()
 }
 
 async fn follow(call: &Call, leader: usize, manner: Manner<'_>) -> Result<Result<InterComm>> {
-    let (inter, birth) = match hear(call, leader).await? {
-        Ok(deal) => take_up(call, deal).await?,
+    let new = match hear(call, leader).await? {
+        Ok(deal) => take_up(call, deal, manner).await?,
         Err(error) => return Ok(Err(error)),
     };
     call.send(leader, &[]).await?;
@@ -115,10 +133,10 @@ async fn follow(call: &Call, leader: usize, manner: Manner<'_>) -> Result<Result
     if let (Manner::Child, Ok(())) = (manner, &greeted) {
         call.send(leader, &[]).await?;
     }
-    Ok(greeted.map(|()| birth.complete()).map(|_| inter))
+    Ok(greeted.map(|()| new.complete()))
 }
 
-async fn take_up(call: &Call, (offer, our_lot): Deal) -> Result<(InterComm, Birth)> {
+async fn take_up(call: &Call, (offer, our_lot): Deal, manner: Manner<'_>) -> Result<Newborn> {
     let (local, remote) = (call.on.group.clone(), offer.roster.introduce(&call.on).await?);
     if local.intersection(&remote.group).size() > 0 {
         return Err(
@@ -127,13 +145,14 @@ async fn take_up(call: &Call, (offer, our_lot): Deal) -> Result<(InterComm, Birt
     }
     let inter = InterComm::new(
         call.on.engine.clone(),
-        our_lot ^ offer.lot,
+        context_of(our_lot, offer.lot),
         local,
         remote.group.clone(),
         our_lot < offer.lot,
     );
-    let birth = Birth::of(&inter.both.membership);
-    Ok((inter, birth))
+    let child = remote.group.contacts().first().filter(|_| matches!(manner, Manner::Parent));
+    let children = child.map(|child| Unclaimed::new(&call.on.engine.bootstrap, child.id.job()));
+    Ok(Newborn { children, birth: Birth::of(&inter.both.membership), inter })
 }
 
 async fn announce(call: &Call, news: &(impl Serialize + Sync)) -> Result<()> {

@@ -7,14 +7,16 @@ use super::meeting::{Deal, Manner, Offer, meet};
 use super::roster::Introduced;
 use crate::collective::{Birth, Call, Kind, run};
 use crate::comm::Group;
-use crate::engine::Engine;
+use crate::engine::{Engine, Lane};
 use crate::transport::{Key, Lock, ProcessId, Secret};
 use crate::{Comm, Error, ErrorKind, InterComm, Result};
 use base64::Engine as _;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use bytes::Bytes;
 use futures::FutureExt;
+use futures::future::{Either, select, try_join};
 use std::fmt;
+use std::pin::pin;
 use std::sync::Arc;
 
 const PREFIX: &str = "async-mpi-port:";
@@ -84,7 +86,7 @@ impl Comm {
         port: Option<&'a Port>,
     ) -> impl Future<Output = Result<InterComm>> + Send + use<'a> {
         run!(call = Call::rooted(self, Kind::Accept, root) => {
-            let talked = if call.place().0 == root { Some(answer(call, port).await) } else { None };
+            let talked = if call.place().0 == root { Some(unless_stopped(call, answer(call, port)).await?) } else { None };
             conclude(call, root, talked).await
         })
         .map(Result::flatten)
@@ -98,10 +100,20 @@ impl Comm {
     pub fn connect(&self, root: usize, port: &str) -> impl Future<Output = Result<InterComm>> + Send + use<> {
         let port = port.to_owned();
         run!(call = Call::rooted(self, Kind::Connect, root) => {
-            let talked = if call.place().0 == root { Some(dial(call, &port).await) } else { None };
+            let talked = if call.place().0 == root { Some(unless_stopped(call, dial(call, &port)).await?) } else { None };
             conclude(call, root, talked).await
         })
         .map(Result::flatten)
+    }
+}
+
+/// The root's `talk` is with a stranger, so it would not notice that its own group has given up.
+async fn unless_stopped<T>(call: &Call, talk: impl Future<Output = T>) -> Result<T> {
+    let stopped =
+        call.on.until(|state| state.check_use(&call.on, Lane::Collective, Some(call.sequence())).err());
+    match select(pin!(stopped), pin!(talk)).await {
+        Either::Left((error, _)) => Err(error?),
+        Either::Right((talked, _)) => Ok(talked),
     }
 }
 
@@ -151,7 +163,8 @@ async fn talk(call: &Call, other: ProcessId, card: Bytes, key: Key, accepts: boo
     let context = other.job() ^ (other.rank() as u64) << 8;
     let line = InterComm::new(engine, context, alone, remote.group.clone(), accepts);
     let line = Line { birth: Birth::of(&line.both.membership), line };
-    Ok((offer.swap(&line.line, 0, 0).await?, line))
+    let (_, (theirs, _)) = try_join(line.line.send(0, 0, &offer), line.line.recv(0, 0)).await?;
+    Ok(((theirs, offer.lot), line))
 }
 
 /// The roots' own link. It is revoked if it is dropped before the groups have met.

@@ -8,7 +8,8 @@ use crate::{Comm, InterComm, Result};
 /// # New communicators
 ///
 /// These are collectives of both groups. Two jobs stay connected until every communicator between them
-/// has been disconnected or dropped.
+/// has been disconnected or dropped. Dropping an unfinished future poisons this communicator's collectives,
+/// and revokes the new one on the ranks that got it.
 impl InterComm {
     /// One communicator of both groups, each in its order. All ranks of a group pass the same `high`, and
     /// the group that passes `false` comes first. If both pass the same, all agree on one of the two orders.

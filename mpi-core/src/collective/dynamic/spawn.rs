@@ -71,7 +71,17 @@ impl Command {
 }
 
 /// Kills a job that its parents will never get to know.
-struct Unclaimed(Arc<dyn Bootstrap>, Option<u64>);
+pub(super) struct Unclaimed(Arc<dyn Bootstrap>, Option<u64>);
+
+impl Unclaimed {
+    pub fn new(bootstrap: &Arc<dyn Bootstrap>, job: u64) -> Self {
+        Self(bootstrap.clone(), Some(job))
+    }
+
+    pub fn claim(mut self) {
+        self.1 = None;
+    }
+}
 
 impl Drop for Unclaimed {
     fn drop(&mut self) {
@@ -85,8 +95,8 @@ impl Comm {
     /// collective, and only the root's `command` and `count` are used.
     ///
     /// It is all or nothing: if one child cannot be started or ends before it has joined, none is left,
-    /// every parent gets the same error, and this communicator stays usable. Dropping the future kills the
-    /// children too, and poisons this communicator's collectives.
+    /// every parent gets the same error, and this communicator stays usable. Dropping the future, on any
+    /// parent, kills the children too and poisons this communicator's collectives.
     #[track_caller]
     pub fn spawn(
         &self,
@@ -106,10 +116,10 @@ impl Comm {
         commands: Vec<(Command, usize)>,
     ) -> impl Future<Output = Result<InterComm>> + Send + use<> {
         run!(call = Call::rooted(self, Kind::Spawn, root) => {
-            let mut children = Unclaimed(call.on.engine.bootstrap.clone(), None);
+            let mut children = None;
             let deal = if call.place().0 == root { Some(start(call, commands, &mut children).await) } else { None };
-            let met = meet(call, root, deal, Manner::Plain).await?;
-            children.1.take_if(|_| met.is_ok());
+            let met = meet(call, root, deal, Manner::Parent).await?;
+            children.into_iter().filter(|_| met.is_ok()).for_each(Unclaimed::claim);
             Ok(met)
         })
         .map(Result::flatten)
@@ -121,20 +131,24 @@ impl Comm {
     }
 }
 
-async fn start(call: &Call, commands: Vec<(Command, usize)>, children: &mut Unclaimed) -> Result<Deal> {
+async fn start(
+    call: &Call,
+    commands: Vec<(Command, usize)>,
+    children: &mut Option<Unclaimed>,
+) -> Result<Deal> {
     let survive_failures = commands.iter().any(|(command, _)| command.survive_failures);
     let wanted = commands.into_iter().filter(|&(_, count)| count > 0);
     let programs = Vec::from_iter(wanted.map(|(command, count)| Program { count, ..command.program }));
     call.require(!programs.is_empty(), || "is of no process".into())?;
 
-    let (engine, bootstrap) = (&call.on.engine, children.0.clone());
+    let (engine, bootstrap) = (&call.on.engine, call.on.engine.bootstrap.clone());
     let by = engine.credentials().me.job();
     let (offer, their_lot) = (Offer::of(call, by)?, getrandom::u64().map_err(std::io::Error::from)?);
     let (our_lot, letter) = (offer.lot, encode::<Deal>(&(offer, their_lot))?.into_vec().into());
     let spawn = async move {
         let Spawned { job, cards } =
             bootstrap.spawn(SpawnOrder { programs, survive_failures, letter }).await?;
-        Ok((job, cards, Unclaimed(bootstrap, Some(job))))
+        Ok((job, cards, Some(Unclaimed::new(&bootstrap, job))))
     };
     let (job, cards);
     (job, cards, *children) = engine.in_background(spawn).await?;
