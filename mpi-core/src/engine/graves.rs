@@ -4,7 +4,7 @@
 
 use super::frame::Lane;
 use super::poison::precedes;
-use super::standing::explain;
+use super::standing::{REVOKED, explain};
 use super::{PeerId, State};
 use crate::comm::Purpose;
 use crate::{Error, ErrorKind};
@@ -93,7 +93,10 @@ impl State {
 
     #[inline(never)]
     fn look_for_grave(&mut self, lane: Lane, context: u64) {
-        if self.graves.find(context).is_some() {
+        if let Some((grave, purpose)) = self.graves.find(context) {
+            if purpose == Purpose::Ordinary && grave.standing & REVOKED == 0 {
+                self.note_forsaken(context);
+            }
             self.discard_messages_in(lane, context);
         } else {
             self.graves.last_living = Some(context);
