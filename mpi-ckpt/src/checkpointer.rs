@@ -4,15 +4,13 @@ use crate::desk::{Desk, Order, Report};
 use crate::gate::{Board, Gate, Stand, Verdict};
 use crate::restoring;
 use crate::round::Rounds;
-use crate::store::Recipe;
+use crate::store::{Author, Recipe};
 use crate::triggers::Triggers;
 use crate::{Checkpoint, Settings, refusal};
-use futures::future::{Either, select};
 use mpi_core::circle::Circle;
 use mpi_core::{Comm, Error, ErrorKind, Result};
 use std::fmt;
 use std::path::PathBuf;
-use std::pin::pin;
 use std::sync::Arc;
 
 /// What [`Checkpointer::restore`] has found.
@@ -35,6 +33,7 @@ pub enum Start {
 pub struct Checkpointer {
     gate: Arc<Gate>,
     finishers: Arc<Circle>,
+    has_signed_off: bool,
     /// The snapshots to restore, newest first, and the task that starts afterwards.
     unrestored: Option<(Vec<PathBuf>, Rounds, Triggers)>,
     /// The job is ending after a snapshot, or this rank had ended before the one that was restored.
@@ -52,6 +51,7 @@ impl Checkpointer {
     pub async fn with_settings(comm: &Comm, settings: Settings) -> Result<Self> {
         let (circle, finishers) = (Arc::new(Circle::new(comm)?), Arc::new(Circle::new(comm)?));
         let desk = Desk(circle.bootstrap());
+        let author = Author { first_rank: comm.group().world_rank(0), ordinal: circle.count_checkpointer() };
         let prepare = async {
             let settings = settings.with_environment(desk.0.letter().is_some())?;
             let mut recipe = None;
@@ -65,7 +65,7 @@ impl Checkpointer {
         };
         let prepared: Result<_> = prepare.await;
         let known = prepared.as_ref().map(|(_, settings, recipe)| (settings, recipe)).map_err(Clone::clone);
-        let (series, candidates) = restoring::choose(&circle, comm, known).await?;
+        let (series, candidates) = restoring::choose(&circle, author, known).await?;
         let (triggers, settings, recipe) = prepared?;
 
         let gate = Arc::new(Gate::new(Board {
@@ -74,14 +74,14 @@ impl Checkpointer {
         }));
         let rounds = Rounds {
             circle,
-            finishers: finishers.clone(),
             gate: gate.clone(),
             rank: comm.rank(),
             settings,
             series,
             recipe,
+            has_begun: false,
         };
-        let mut new = Self { gate, finishers, unrestored: None, farewell: None };
+        let mut new = Self { gate, finishers, has_signed_off: false, unrestored: None, farewell: None };
         if candidates.is_empty() {
             rounds.circle.clone().detach(rounds.run(triggers));
         } else {
@@ -139,7 +139,7 @@ impl Checkpointer {
     /// A safe point at which a snapshot is taken. All ranks call it, and get the snapshot's path once it is
     /// on disk, or why it has failed.
     pub async fn save(&mut self, state: &impl Checkpoint) -> Result<PathBuf> {
-        let verdict = self.stand(Stand::Save(self.gate.pass().0), state).await?;
+        let verdict = self.stand(Stand::Save, state).await?;
         match verdict {
             Some(verdict) => verdict.result,
             None => Err(refusal("the other ranks take no more snapshots")),
@@ -148,12 +148,12 @@ impl Checkpointer {
 
     /// Asks for a snapshot at one of the next safe points. One rank is enough.
     pub fn request(&self) {
-        self.gate.change(|board| board.wish.snapshot = true);
+        self.gate.wish(false);
     }
 
     /// Like [`request`](Self::request), and ends the job if the snapshot succeeds.
     pub fn request_and_stop(&self) {
-        self.gate.change(|board| board.wish.stop = true);
+        self.gate.wish(true);
     }
 
     /// The path of this run's latest snapshot, or why that has failed.
@@ -161,27 +161,29 @@ impl Checkpointer {
         self.gate.board.borrow().latest.clone()
     }
 
-    /// Stands in for all later safe points, until every rank has called it or ended. After a restart the rank
-    /// resumes with this `state`. A rank that ends without it, or drops the future, is not run again.
+    /// Stands in for all later safe points, until every rank has called it, dropped its checkpointer or ended.
+    /// After a restart the rank resumes with this `state`. A rank that ends without it, or drops the future
+    /// and ends, is not run again.
     pub async fn finish(mut self, state: &impl Checkpoint) -> Result<()> {
-        let (finishers, gate) = (self.finishers.clone(), self.gate.clone());
-        let all_finish = pin!(async {
-            finishers.vote((), drop).await?;
-            gate.change(|board| board.wish.close = true);
-            std::future::pending::<Result<()>>().await
-        });
-        let serve = pin!(async {
-            while !gate.board.borrow().closed || self.farewell.is_some() {
-                self.stand(Stand::Finish, state).await?;
-            }
-            Ok(())
-        });
-        let (Either::Left((result, _)) | Either::Right((result, _))) = select(serve, all_finish).await;
-        result?;
-        let homeless = gate.board.borrow().homeless.keys().next().cloned();
+        self.sign_off();
+        while !self.gate.board.borrow().closed || self.farewell.is_some() {
+            self.stand(Stand::Finish, state).await?;
+        }
+        let homeless = self.gate.board.borrow().homeless.keys().next().cloned();
         homeless.map_or(Ok(()), |name| {
             Err(refusal(format!("the restored messages for {name:?} were never tracked")))
         })
+    }
+
+    /// Ends the background tasks once all ranks have done this or ended.
+    fn sign_off(&mut self) {
+        if !std::mem::replace(&mut self.has_signed_off, true) && !self.gate.board.borrow().closed {
+            let (finishers, gate) = (self.finishers.clone(), self.gate.clone());
+            self.finishers.detach(async move {
+                let _ = finishers.vote((), drop).await;
+                gate.change(|board| board.wish.close = true);
+            });
+        }
     }
 
     async fn stand(&mut self, stand: Stand, state: &impl Checkpoint) -> Result<Option<Verdict>> {
@@ -205,6 +207,8 @@ impl Checkpointer {
 impl Drop for Checkpointer {
     fn drop(&mut self) {
         self.gate.change(|board| board.left = true);
+        self.unrestored = None;
+        self.sign_off();
     }
 }
 

@@ -30,6 +30,8 @@ pub(crate) struct Board {
     /// Restored messages whose communicator has yet to be tracked, with the first of their places.
     pub homeless: BTreeMap<String, (Vec<Letter>, u64)>,
     pub latest: Option<Result<PathBuf>>,
+    /// A snapshot is under way.
+    pub busy: bool,
     /// The program has dropped its checkpointer.
     pub left: bool,
     /// The background task has ended.
@@ -41,15 +43,16 @@ pub(crate) struct Board {
 pub(crate) struct Wish {
     pub snapshot: bool,
     pub stop: bool,
-    /// Every rank is in `finish`, or has ended.
+    /// Every rank is in `finish`, has dropped its checkpointer, or has ended.
     pub close: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Stand {
     SafePoint(u64),
-    /// A safe point that asks for a snapshot of itself.
-    Save(u64),
+    /// A safe point that asks for a snapshot of itself. Parking counts it, so that no plan sees it counted
+    /// and takes it to be passed.
+    Save,
     Finish,
 }
 
@@ -84,6 +87,21 @@ impl Gate {
         (before / 2 + 1, before & DUE != 0)
     }
 
+    pub fn passed(&self) -> u64 {
+        self.word.load(Relaxed) / 2
+    }
+
+    /// Asks for a snapshot. The program goes no further than its next safe point before that is planned,
+    /// unless another is still being written.
+    pub fn wish(&self, stop: bool) {
+        self.change(|board| {
+            (board.wish.snapshot, board.wish.stop) = (true, board.wish.stop | stop);
+            if !board.busy && !board.closed {
+                self.shut();
+            }
+        });
+    }
+
     /// Holds the program at its next safe point, and returns the number of the last.
     pub fn shut(&self) -> u64 {
         self.word.fetch_or(DUE, Relaxed) / 2
@@ -91,8 +109,12 @@ impl Gate {
 
     pub fn open(&self) {
         self.change(|board| {
-            self.word.fetch_and(!DUE, Relaxed);
             board.target = None;
+            if board.wish.snapshot && !board.busy && !board.closed {
+                self.shut();
+                return None;
+            }
+            self.word.fetch_and(!DUE, Relaxed);
             board.parked.take_if(|parked| board.closed || matches!(parked.stand, Stand::SafePoint(_)))
         });
     }
@@ -101,6 +123,9 @@ impl Gate {
     pub async fn park(&self, stand: Stand) -> Option<Errand> {
         let (call, called) = oneshot::channel();
         self.change(|board| {
+            if stand == Stand::Save {
+                self.pass();
+            }
             let may_pass = matches!(stand, Stand::SafePoint(number)
                 if self.word.load(Relaxed) & DUE == 0 || board.target.is_some_and(|target| number < target));
             board.parked = (!may_pass && !board.closed).then_some(Parked { stand, call });

@@ -3,16 +3,16 @@
 use crate::desk::{Desk, Report};
 use crate::round::Rounds;
 use crate::settings::Identity;
-use crate::store::{Recipe, Series};
+use crate::store::{Author, Manifest, Recipe, Series, resumable};
 use crate::{Checkpoint, Reader, Settings, refusal, say};
 use mpi_core::circle::{Circle, Letter};
-use mpi_core::{Comm, Error, ErrorKind, Result};
+use mpi_core::{Error, ErrorKind, Result};
 use std::path::{Path, PathBuf};
 
 /// Where this run saves, and the snapshots that it may resume from, newest first. One rank looks.
 pub(crate) async fn choose(
     circle: &Circle,
-    comm: &Comm,
+    author: Author,
     known: Result<(&Settings, &Recipe)>,
 ) -> Result<(Series, Vec<PathBuf>)> {
     let mine = known.as_ref().map(drop).map_err(Clone::clone);
@@ -23,17 +23,37 @@ pub(crate) async fn choose(
         let is_spawned = circle.bootstrap().letter().is_some();
         let programs =
             Vec::from_iter(recipe.programs.iter().map(|program| (&program.path, &program.arguments)));
-        let particulars = rmp_serde::to_vec(&(programs, comm.group().world_rank(0))).map_err(refusal)?;
+        let particulars = rmp_serde::to_vec(&(programs, author)).map_err(refusal)?;
         let identity = Identity::of_this_job(&particulars)?.filter(|_| !is_spawned);
-        match (&settings.resume, identity) {
-            (Some(path), identity) => {
-                Series::resume(path, &settings.directory, identity.is_some_and(|it| it.is_rerun))
-            }
-            (None, Some(Identity { key, is_rerun })) => Series::of_job(&settings.directory, &key, is_rerun),
-            (None, None) => Ok((Series::new(&settings.directory, &recipe.name())?, Vec::new())),
+        let begin = |name: &str| match &identity {
+            Some(Identity { key, is_rerun }) => Series::of_job(&settings.directory, key, author, *is_rerun),
+            None => Ok((Series::new(&settings.directory, name, author)?, Vec::new())),
+        };
+        let Some(path) = &settings.resume else { return begin(&recipe.name()) };
+        let named = resumable(path)?;
+        if std::env::var_os(crate::variables::RESUME).is_some_and(|told| *path == told) {
+            check_author(&named, author)?;
+        }
+        // A job that is run again has gone beyond the snapshot that its script names.
+        match Series::around(path, &named[0], author)? {
+            Some((series, all)) if identity.as_ref().is_some_and(|it| it.is_rerun) => Ok((series, all)),
+            Some((series, _)) => Ok((series, named)),
+            None => begin("resumed").map(|(series, own)| (series, [own, named].concat())),
         }
     };
     circle.vote(mine, decide).await?
+}
+
+/// The environment names one snapshot to all of a job's checkpointers, and it suits only one.
+fn check_author(snapshots: &[PathBuf], author: Author) -> Result<()> {
+    match snapshots.iter().find_map(|path| Some((path, Manifest::read(path).ok()?.author))) {
+        Some((path, saved)) if saved != author => Err(refusal(format!(
+            "{} was saved by {saved}, and this is {author}; a program with several has to give each its \
+             own `Settings::resume`",
+            path.display()
+        ))),
+        _ => Ok(()),
+    }
 }
 
 /// Returns whether this rank had ended before the snapshot.
@@ -64,22 +84,28 @@ pub(crate) async fn restore(
         };
         match circle.vote(loaded.as_ref().map(drop).map_err(Clone::clone), judge).await? {
             Ok(()) => {
-                let Some((saved, places)) = loaded?.zip(places) else { return Ok(true) };
-                for ((name, letters), first_place) in saved.into_iter().zip(places) {
-                    match rounds.gate.change(|board| board.tracked.get(&name).cloned()) {
-                        Some(comm) => Circle::put_back(&comm, letters, first_place)?,
-                        None => drop(
-                            rounds.gate.change(|board| board.homeless.insert(name, (letters, first_place))),
-                        ),
-                    }
-                }
-                return Ok(false);
+                let saved = loaded?.zip(places);
+                let had_ended = saved.is_none();
+                let mut mail = saved.into_iter().flat_map(|(saved, places)| saved.into_iter().zip(places));
+                let placed =
+                    mail.try_for_each(|((name, letters), place)| put_back(rounds, name, letters, place));
+                // A receive that is waiting already must not get a new message first.
+                circle.vote(placed, |all| all.into_iter().flatten().collect::<Result<()>>()).await??;
+                return Ok(had_ended);
             }
             Err(error) if error.kind() == ErrorKind::Damaged => damages.push(error.to_string()),
             Err(error) => return Err(error),
         }
     }
     Err(Error::new(ErrorKind::Damaged, format!("no sound snapshot is left: {}", damages.join("; "))))
+}
+
+fn put_back(rounds: &Rounds, name: String, letters: Vec<Letter>, first_place: u64) -> Result<()> {
+    let Some(comm) = rounds.gate.change(|board| board.tracked.get(&name).cloned()) else {
+        rounds.gate.change(|board| board.homeless.insert(name, (letters, first_place)));
+        return Ok(());
+    };
+    Circle::put_back(&comm, letters, first_place)
 }
 
 /// This rank's saved messages by communicator, or `None` if it had ended.

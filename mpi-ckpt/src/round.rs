@@ -1,7 +1,7 @@
 //! The snapshot protocol, which each rank's background task runs. Every step ends in a vote, so all ranks
 //! give a snapshot up together, and one that has ended holds nobody up.
 //!
-//! 1. Plan: the safe point to stop at is one past the highest that any rank has passed.
+//! 1. Plan: the safe point to stop at is one past the highest that any rank has left.
 //! 2. Cut: each rank waits for its program to get there, and for what it has sent to arrive.
 //! 3. Write: each writes its unreceived messages and its state.
 //! 4. Commit: one rank writes the manifest.
@@ -24,27 +24,27 @@ const LEAVING_TIME: Duration = Duration::from_secs(5);
 
 pub(crate) struct Rounds {
     pub circle: Arc<Circle>,
-    /// The one in which the programs wait for each other to finish.
-    pub finishers: Arc<Circle>,
     pub gate: Arc<Gate>,
     pub rank: usize,
     pub settings: Settings,
     pub series: Series,
     pub recipe: Recipe,
+    pub has_begun: bool,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct Plan {
     target: u64,
     cause: Cause,
-    /// Some program waits for the result.
-    is_awaited: bool,
+    /// Some program has asked for it, so it is taken even if all have finished since.
+    is_wished: bool,
     close: bool,
     all_have_left: bool,
 }
 
 /// The program, held at the cut.
 struct Held {
+    stand: Option<Stand>,
     call: Option<oneshot::Sender<Errand>>,
     verdicts: Option<oneshot::Receiver<Verdict>>,
     verdict: Option<oneshot::Sender<Verdict>>,
@@ -53,7 +53,8 @@ struct Held {
 impl Held {
     fn new(parked: Option<Parked>) -> Self {
         let (verdict, verdicts) = oneshot::channel();
-        Self { call: parked.map(|parked| parked.call), verdicts: Some(verdicts), verdict: Some(verdict) }
+        let (stand, call) = parked.map(|parked| (parked.stand, parked.call)).unzip();
+        Self { stand, call, verdicts: Some(verdicts), verdict: Some(verdict) }
     }
 
     fn call(&mut self, writing: Option<(Writer, oneshot::Sender<Result<Writer>>)>) {
@@ -61,10 +62,19 @@ impl Held {
             let _ = call.send(Errand { writing, verdict });
         }
     }
+
+    fn dismiss(mut self, verdict: Verdict) {
+        self.call(None);
+        self.verdict.map(|sender| sender.send(verdict));
+    }
 }
 
 impl Drop for Rounds {
     fn drop(&mut self) {
+        // The others would wait for this rank to restore.
+        if !self.has_begun {
+            self.circle.abandon();
+        }
         self.gate.change(|board| board.closed = true);
         self.gate.open();
         Desk(self.circle.bootstrap()).report(&Report::Closed);
@@ -74,18 +84,17 @@ impl Drop for Rounds {
 impl Rounds {
     /// Returns once there will be no more snapshots.
     pub async fn run(mut self, mut triggers: Triggers) {
+        self.has_begun = true;
         for attempt in 0.. {
             let cause = tokio::select! {
                 cause = triggers.next() => cause,
                 () = self.circle.called() => Cause::default(),
                 () = self.gate.until(|board| {
-                    board.wish != Wish::default() || board.parked.as_ref().is_some_and(|it| matches!(it.stand, Stand::Save(_)))
+                    board.wish != Wish::default() || board.parked.as_ref().is_some_and(|it| it.stand == Stand::Save)
                 }) => Cause::default(),
             };
-            let Some(plan) = self.plan(cause).await.ok().filter(|plan| !plan.close && !plan.all_have_left)
-            else {
-                return;
-            };
+            let is_due = |plan: &Plan| (plan.is_wished || !plan.close) && !plan.all_have_left;
+            let Some(plan) = self.plan(cause).await.ok().filter(is_due) else { return };
             triggers.serve(plan.cause);
 
             let arrival = self.await_program(plan.target).await;
@@ -94,9 +103,9 @@ impl Rounds {
             let result = self.take(&plan, attempt, is_there, &mut held, &mut leads).await;
             let stops = plan.cause.stop && result.is_ok();
             self.announce(&plan, attempt, &result, leads);
+            self.gate.change(|board| board.busy = false);
             self.release();
-            held.call(None);
-            held.verdict.map(|verdict| verdict.send(Verdict { result, stops }));
+            held.dismiss(Verdict { result, stops });
             if stops {
                 return;
             }
@@ -105,19 +114,20 @@ impl Rounds {
 
     async fn plan(&self, cause: Cause) -> Result<Plan> {
         let mine = self.gate.change(|board| {
-            let (passed, wish) = (self.gate.shut(), std::mem::take(&mut board.wish));
-            let (target, is_awaited) = match board.parked.as_ref().map(|parked| parked.stand) {
-                Some(Stand::Save(number)) => (number, true),
-                Some(Stand::Finish) => (0, false),
-                _ => (passed + 1, false),
+            let (passed, wish) = (self.gate.shut(), board.wish);
+            (board.busy, board.wish) = (true, Wish { close: wish.close, ..Wish::default() });
+            let target = match board.parked.as_ref().filter(|it| !it.call.is_closed()).map(|it| it.stand) {
+                Some(Stand::SafePoint(_) | Stand::Save) => passed,
+                Some(Stand::Finish) => 0,
+                None => passed + 1,
             };
             let cause = cause.and(Cause { stop: wish.stop, ..Cause::default() });
-            Plan { target, cause, is_awaited, close: wish.close, all_have_left: board.left }
+            Plan { target, cause, is_wished: wish.snapshot, close: wish.close, all_have_left: board.left }
         });
         let merge = |a: Plan, b: Plan| Plan {
             target: a.target.max(b.target),
             cause: a.cause.and(b.cause),
-            is_awaited: a.is_awaited | b.is_awaited,
+            is_wished: a.is_wished | b.is_wished,
             close: a.close | b.close,
             all_have_left: a.all_have_left & b.all_have_left,
         };
@@ -133,7 +143,18 @@ impl Rounds {
                 match parked.stand {
                     Stand::SafePoint(number) if number < target => {}
                     Stand::SafePoint(number) if number > target => return Err(self.fault(DROPPED)),
-                    _ => return Ok(parked),
+                    Stand::Save if self.gate.passed() < target => {
+                        let result =
+                            Err(self.fault("has called `save` after another rank had left that safe point"));
+                        Held::new(Some(parked)).dismiss(Verdict { result, stops: false });
+                    }
+                    Stand::Finish if parked.call.is_closed() => {}
+                    _ if parked.call.is_closed() => return Err(self.fault(DROPPED)),
+                    _ => {
+                        // This snapshot answers what has been asked on the way here.
+                        self.gate.change(|board| board.wish.snapshot = board.wish.stop);
+                        return Ok(parked);
+                    }
                 }
             }
         };
@@ -165,7 +186,8 @@ impl Rounds {
         let finished = self.judge(is_there, None, leads, |_| ()).await?;
 
         let draft = self.series.draft(attempt);
-        let in_background = self.settings.background && !plan.cause.stop && !plan.is_awaited;
+        let in_background =
+            self.settings.background && !plan.cause.stop && matches!(held.stand, Some(Stand::SafePoint(_)));
         let record = self.write(&draft, &finished, in_background, held, leads).await?;
         let mut records = None;
         let written = self.judge(record, Some(&finished), leads, |all| records = Some(all)).await;
@@ -180,13 +202,10 @@ impl Rounds {
             }
             (Ok(_), None) => None,
         };
-        let lost = || Err(refusal("the rank that was to write the manifest has ended"));
-        let path = self
-            .circle
-            .vote(committed, |all| all.into_iter().flatten().flatten().next().unwrap_or_else(lost))
-            .await??;
-        self.series.next += 1;
-        Ok(path)
+        let outcome = self.circle.vote(committed, |all| all.into_iter().flatten().flatten().next()).await?;
+        // A rank that has ended may have committed it first.
+        self.series.next += u64::from(!matches!(outcome, Some(Err(_))));
+        outcome.unwrap_or_else(|| Err(refusal("the rank that was to write the manifest has ended")))
     }
 
     /// The outer error is all ranks', and the inner one only this rank's so far.
@@ -228,7 +247,7 @@ impl Rounds {
             );
         }
         let letters = tokio::select! {
-            letters = self.circle.letters(&comms, finished, &self.finishers) => letters?,
+            letters = self.circle.letters(&comms, finished) => letters?,
             () = sleep(&self.circle, self.settings.patience) => Err("waits in vain for the rest of a message".into()),
         };
         Ok(names.into_iter().zip(letters.map_err(|flaw| self.fault(flaw))?).collect())

@@ -157,12 +157,12 @@ impl Identity {
                 .iter()
                 .map(|&id| Some(variable(id)?.to_string_lossy().into_owned()))
                 .collect::<Option<Vec<_>>>()?;
-            let id = id
-                .join(".")
-                .replace(".undefined", "")
-                .replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "_");
+            let id = id.join(".").replace(".undefined", "");
+            // Of the whole id, since two may look alike in a folder's name.
+            let digest = checksum(&[id.as_bytes(), particulars].concat()) as u32;
+            let id = id.replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "_");
             let count = variable(restarts).and_then(|count| count.to_str()?.trim().parse::<u32>().ok());
-            let key = format!("{name}-{id}-{:08x}", checksum(particulars) as u32);
+            let key = format!("{name}-{id:.64}-{digest:08x}");
             Some(Self { key, is_rerun: told || count.is_some_and(|count| count > 0) })
         };
         Ok(SCHEDULERS.iter().find_map(identify))

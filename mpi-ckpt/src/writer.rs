@@ -31,22 +31,19 @@ impl Writer {
 
     /// A serde value of this rank's own.
     pub fn value<T: Serialize + ?Sized>(&mut self, name: &str, value: &T) -> Result<()> {
-        self.add(name, Content::Value, 0, |into| {
-            rmp_serde::encode::write_named(into, value).map_err(unwritable)
-        })
+        self.add(name, Content::Value, 0, |into| encode(into, value))
     }
 
     /// A serde value that all ranks have alike, such as the step. If its encodings differ, as those of a
     /// `HashMap` may, the snapshot fails.
     pub fn common<T: Serialize + ?Sized>(&mut self, name: &str, value: &T) -> Result<()> {
-        self.add(name, Content::Common, 0, |into| {
-            rmp_serde::encode::write_named(into, value).map_err(unwritable)
-        })
+        self.add(name, Content::Common, 0, |into| encode(into, value))
     }
 
     /// Plain data of this rank's own.
     pub fn slice<T: Pod>(&mut self, name: &str, items: &[T]) -> Result<()> {
-        self.add(name, Content::Slice(Item::of::<T>()?), size_of_val(items), |into| {
+        let item = self.item::<T>()?;
+        self.add(name, Content::Slice(item), size_of_val(items), |into| {
             Ok(into.write_all(bytemuck::cast_slice(items))?)
         })
     }
@@ -74,7 +71,7 @@ impl Writer {
     ) -> Result<()> {
         let region = Region(part.to_vec());
         let wanted = region.items().filter(|_| region.lies_in(&shape));
-        let content = Content::Block { item: Item::of::<T>()?, shape: shape.into(), region };
+        let content = Content::Block { item: self.item::<T>()?, shape: shape.into(), region };
         self.add(name, content, wanted.unwrap_or(0).saturating_mul(size_of::<T>()), |into| {
             let (wanted, mut given) =
                 (wanted.ok_or_else(|| refusal(format!("{part:?} is no part of {shape:?}")))?, 0);
@@ -84,6 +81,10 @@ impl Writer {
             }
             if given == wanted { Ok(()) } else { Err(refusal(format!("{given} items do not fill {part:?}"))) }
         })
+    }
+
+    fn item<T>(&mut self) -> Result<Item> {
+        Item::of::<T>().inspect_err(|error| self.soundness = Err(error.clone()))
     }
 
     fn add(
@@ -118,11 +119,17 @@ impl Writer {
         }
         for (name, letters) in self.letters.into_iter().filter(|(_, letters)| !letters.is_empty()) {
             let label = Label { name, content: Content::Messages(letters.len()) };
-            self.part
-                .add(label, |into| rmp_serde::encode::write_named(into, &letters).map_err(unwritable))?;
+            self.part.add(label, |into| encode(into, &letters))?;
         }
         self.part.finish()
     }
+}
+
+fn encode<T: Serialize + ?Sized>(into: &mut dyn Write, value: &T) -> Result<()> {
+    // The encoder writes a few bytes at a time.
+    let mut into = std::io::BufWriter::new(into);
+    rmp_serde::encode::write_named(&mut into, value).map_err(unwritable)?;
+    Ok(into.flush()?)
 }
 
 /// The encoder's own text hides why a write has failed.

@@ -42,6 +42,14 @@ pub(super) fn is_snapshot(path: &Path) -> bool {
     manifest::path_in(path).is_file() || has_part()
 }
 
+/// An empty file in each job's folder. Numbered folders elsewhere may be anybody's, and are left alone.
+pub(super) const MARK: &str = "series";
+
+/// The job's folder that a snapshot is in, unless it has been copied out.
+pub(super) fn series_of(snapshot: &Path) -> Option<&Path> {
+    snapshot.parent().filter(|folder| number_of(snapshot).is_some() && folder.join(MARK).is_file())
+}
+
 /// The snapshots of each job at `path`, newest first. `path` is a snapshot, a job's folder, or a folder of
 /// those.
 pub fn all_snapshots(path: &Path) -> Result<Vec<Vec<PathBuf>>> {
@@ -61,8 +69,11 @@ pub fn all_snapshots(path: &Path) -> Result<Vec<Vec<PathBuf>>> {
 pub fn resumable(path: &Path) -> Result<Vec<PathBuf>> {
     let path =
         path.canonicalize().map_err(|cause| refusal(format!("cannot read {}: {cause}", path.display())))?;
-    if let (true, Some(number), Some(series)) = (is_snapshot(&path), number_of(&path), path.parent()) {
-        return Ok(numbered(series)?.into_iter().filter(|other| number_of(other) <= Some(number)).collect());
+    if let Some(series) = series_of(&path) {
+        return Ok(numbered(series)?
+            .into_iter()
+            .filter(|other| number_of(other) <= number_of(&path))
+            .collect());
     }
     match &all_snapshots(&path)?[..] {
         [] => Err(refusal(format!("there is no snapshot in {}", path.display()))),

@@ -1,6 +1,7 @@
 //! Every change that is made to the disk. Errors name their path.
 
 use rustix::fs::{Advice, fadvise};
+use rustix::process::{Resource, getrlimit};
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::num::NonZeroU64;
@@ -9,25 +10,41 @@ use std::path::{Path, PathBuf};
 /// The disk is set to work on each this much, so that the last sync finds little left.
 const WRITE_BEHIND_BYTES: u64 = 8 << 20;
 
+/// Notes a change that has succeeded, for the simulated loss of power.
+macro_rules! journal {
+    ($($change:tt)*) => {
+        #[cfg(test)]
+        super::tests::journal::note(super::tests::journal::Change::$($change)*);
+    };
+}
+
 fn naming<T>(verb: &str, path: &Path, result: io::Result<T>) -> io::Result<T> {
     result.map_err(|cause| io::Error::new(cause.kind(), format!("cannot {verb} {}: {cause}", path.display())))
 }
 
 /// Makes the folder and those above it. The names of those above it are durable afterwards.
 pub(super) fn make_folder(path: &Path) -> io::Result<()> {
-    match (fs::create_dir(path), path.parent()) {
-        (Err(cause), _) if cause.kind() == io::ErrorKind::AlreadyExists => Ok(()),
-        (Err(cause), Some(parent)) if cause.kind() == io::ErrorKind::NotFound && !parent.is_dir() => {
+    let make = || match fs::create_dir(path) {
+        Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+        made => naming("make", path, made).inspect(|()| {
+            journal!(MakeFolder(path.into()));
+        }),
+    };
+    match (make(), path.parent()) {
+        // Other ranks are making the same folders.
+        (Err(cause), Some(parent)) if cause.kind() == io::ErrorKind::NotFound => {
             make_folder(parent)?;
             parent.parent().map_or(Ok(()), sync_folder)?;
-            make_folder(path)
+            make()
         }
-        (made, _) => naming("make", path, made),
+        (made, _) => made,
     }
 }
 
 pub(super) fn sync_folder(path: &Path) -> io::Result<()> {
-    naming("sync", path, File::open(path).and_then(|folder| folder.sync_all()))
+    naming("sync", path, File::open(path).and_then(|folder| folder.sync_all()))?;
+    journal!(Sync(path.into()));
+    Ok(())
 }
 
 pub(super) fn rename(from: &Path, to: &Path) -> io::Result<()> {
@@ -39,12 +56,19 @@ pub(super) fn rename(from: &Path, to: &Path) -> io::Result<()> {
         "rename",
         from,
         fs::rename(from, to).or_else(|cause| if has_happened(&cause) { Ok(()) } else { Err(cause) }),
-    )
+    )?;
+    journal!(Rename(from.into(), to.into()));
+    Ok(())
 }
 
 /// What stays is tried again after the next commit.
 pub(super) fn remove(path: &Path) {
     let _ = fs::remove_dir_all(path).or_else(|_| fs::remove_file(path));
+    journal!(Remove(path.into()));
+}
+
+pub(super) fn expect_sequential(file: &File) -> io::Result<()> {
+    Ok(fadvise(file, 0, None, Advice::Sequential)?)
 }
 
 pub(super) struct NewFile {
@@ -52,15 +76,27 @@ pub(super) struct NewFile {
     path: PathBuf,
     pub len: u64,
     handed_on: u64,
+    longest: Option<u64>,
 }
 
 impl NewFile {
     pub fn create(path: PathBuf) -> io::Result<Self> {
-        Ok(Self { file: naming("make", &path, File::create_new(&path))?, path, len: 0, handed_on: 0 })
+        let file = naming("make", &path, File::create_new(&path))?;
+        journal!(MakeFile(path.clone()));
+        Ok(Self { file, path, len: 0, handed_on: 0, longest: getrlimit(Resource::Fsize).current })
     }
 
     pub fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
+        // The kernel's answer would be a signal that ends the job.
+        if self.longest.is_some_and(|longest| self.len + bytes.len() as u64 > longest) {
+            return naming(
+                "write",
+                &self.path,
+                Err(io::Error::other("it would be larger than `ulimit -f` allows")),
+            );
+        }
         naming("write", &self.path, self.file.write_all(bytes))?;
+        journal!(Write(self.path.clone(), bytes.into()));
         self.len += bytes.len() as u64;
         if self.len - self.handed_on >= WRITE_BEHIND_BYTES {
             // It starts the writing of dirty pages, and is only a hint.
@@ -77,7 +113,9 @@ impl NewFile {
 
     /// Makes its contents durable, but not its name.
     pub fn sync(self) -> io::Result<()> {
-        naming("sync", &self.path, self.file.sync_all())
+        naming("sync", &self.path, self.file.sync_all())?;
+        journal!(Sync(self.path));
+        Ok(())
     }
 }
 

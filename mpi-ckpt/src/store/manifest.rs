@@ -4,7 +4,7 @@
 //! | "async-mpi snapshot\n" | version: u32 | MessagePack | checksum of all before: u64 |
 //! ```
 
-use super::{Content, Label, Recipe, checksum, damaged, unreadable};
+use super::{Content, Label, Recipe, checksum, damaged, parse, unreadable};
 use crate::refusal;
 use mpi_core::Result;
 use serde::{Deserialize, Serialize};
@@ -22,10 +22,27 @@ const LONGEST: u64 = 1 << 30;
 pub struct Manifest {
     /// How to start the job again.
     pub recipe: Recipe,
+    pub(crate) author: Author,
     unix_seconds: u64,
     big_endian: bool,
     /// By rank; `None` for one that had ended.
     pub(crate) parts: Vec<Option<PartRecord>>,
+}
+
+/// Which of a job's checkpointers.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Author {
+    /// In the world, of its communicator's rank 0.
+    pub first_rank: Option<usize>,
+    /// How many that rank had made before.
+    pub ordinal: u32,
+}
+
+impl std::fmt::Display for Author {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "checkpointer {}", self.ordinal)?;
+        self.first_rank.map_or(Ok(()), |rank| write!(f, " of rank {rank}"))
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -44,35 +61,43 @@ pub(super) fn path_in(snapshot: &Path) -> PathBuf {
 
 impl Manifest {
     /// Fails if the ranks disagree about what they have in common.
-    pub(super) fn new(recipe: Recipe, parts: Vec<Option<PartRecord>>) -> Result<Self> {
+    pub(super) fn new(recipe: Recipe, author: Author, parts: Vec<Option<PartRecord>>) -> Result<Self> {
         let unix_seconds = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
-        let manifest = Self { recipe, unix_seconds, big_endian: cfg!(target_endian = "big"), parts };
+        let manifest = Self { recipe, author, unix_seconds, big_endian: cfg!(target_endian = "big"), parts };
         manifest.check_shared().map_err(refusal).map(|()| manifest)
     }
 
     fn check_shared(&self) -> Result<(), String> {
+        // In the order of their first rows, each block need only be compared with those that reach that far.
+        let rows = |content: &Content| match content {
+            Content::Block { region, .. } => region.0.first().cloned(),
+            _ => None,
+        };
+        let parts = self.parts.iter().enumerate().filter_map(|(rank, part)| Some((rank, part.as_ref()?)));
+        let mut all =
+            Vec::from_iter(parts.flat_map(|(rank, part)| part.shared.iter().map(move |it| (rank, it))));
+        all.sort_by_key(|(_, (label, _))| rows(&label.content).map(|rows| rows.start));
         let mut by_name = HashMap::<&str, Vec<(usize, &Content, u64)>>::new();
-        for (rank, part) in self.parts.iter().enumerate() {
-            for (Label { name, content }, sum) in part.iter().flat_map(|part| &part.shared) {
-                let earlier = by_name.entry(name).or_default();
-                let compared = if *content == Content::Common { earlier.len().min(1) } else { earlier.len() };
-                for &(other, theirs, their_sum) in &earlier[..compared] {
-                    let flaw = match (theirs, content) {
-                        (Content::Common, Content::Common) if their_sum == *sum => continue,
-                        (Content::Common, Content::Common) => "different values as the common".into(),
-                        (
-                            Content::Block { item, shape, region },
-                            Content::Block { item: a, shape: b, region: ours },
-                        ) if (item, shape) == (a, b) => {
-                            let Some(overlap) = region.overlap(ours) else { continue };
-                            format!("the same items {:?} of", overlap.0)
-                        }
-                        _ => format!("{theirs} and {content} as"),
-                    };
-                    return Err(format!("ranks {other} and {rank} have saved {flaw} {name:?}"));
-                }
-                earlier.push((rank, content, *sum));
+        for (rank, (Label { name, content }, sum)) in all {
+            let earlier = by_name.entry(name).or_default();
+            for &(other, theirs, their_sum) in &*earlier {
+                let flaw = match (theirs, content) {
+                    (Content::Common, Content::Common) if their_sum == *sum => continue,
+                    (Content::Common, Content::Common) => "different values as the common".into(),
+                    (
+                        Content::Block { item, shape, region },
+                        Content::Block { item: a, shape: b, region: ours },
+                    ) if (item, shape) == (a, b) => {
+                        let Some(overlap) = region.overlap(ours) else { continue };
+                        format!("the same items {:?} of", overlap.0)
+                    }
+                    _ => format!("{theirs} and {content} as"),
+                };
+                return Err(format!("ranks {other} and {rank} have saved {flaw} {name:?}"));
             }
+            let start = rows(content).map(|rows| rows.start);
+            earlier.retain(|(_, theirs, _)| rows(theirs).map(|rows| rows.end) > start);
+            earlier.push((rank, content, *sum));
         }
         Ok(())
     }
@@ -103,8 +128,7 @@ impl Manifest {
                 path.display()
             )));
         }
-        let manifest: Self =
-            rmp_serde::from_slice(body).map_err(|cause| damaged(&path, format!("is malformed: {cause}")))?;
+        let manifest: Self = parse(&path, body)?;
         if manifest.big_endian != cfg!(target_endian = "big") {
             return Err(refusal(format!("{} is from a machine of the other byte order", path.display())));
         }

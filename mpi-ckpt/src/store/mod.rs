@@ -1,7 +1,8 @@
 //! Snapshots on disk. `docs/snapshot-format.md` describes the files.
 //!
 //! ```text
-//! DIRECTORY/JOB/owner            the run that may commit
+//! DIRECTORY/JOB/series           marks the folder as one job's
+//!               owner            the run that may commit
 //!               0/manifest       a snapshot
 //!               0/rank-0 ...
 //!               1.draft-RUN-N/   one that is being written
@@ -15,11 +16,13 @@ mod part_reader;
 mod part_writer;
 mod recipe;
 mod series;
+#[cfg(test)]
+mod tests;
 
 pub use catalogue::{all_snapshots, resumable, verify};
 pub(crate) use label::{Content, Item, Label};
 pub use manifest::Manifest;
-pub(crate) use manifest::PartRecord;
+pub(crate) use manifest::{Author, PartRecord};
 pub(crate) use part_reader::PartReader;
 pub(crate) use part_writer::PartWriter;
 pub use recipe::{Program, Recipe};
@@ -56,6 +59,14 @@ struct Entry {
 
 pub(crate) fn checksum(bytes: &[u8]) -> u64 {
     twox_hash::XxHash3_64::oneshot(bytes)
+}
+
+/// The manifest or an index, from `file`.
+fn parse<T: serde::de::DeserializeOwned>(file: &Path, bytes: &[u8]) -> mpi_core::Result<T> {
+    let mut decoder = rmp_serde::Deserializer::from_read_ref(bytes);
+    // An unknown field is skipped by recursion.
+    decoder.set_max_depth(32);
+    T::deserialize(&mut decoder).map_err(|cause| damaged(file, format!("is malformed: {cause}")))
 }
 
 fn part_path(snapshot: &Path, rank: usize) -> PathBuf {

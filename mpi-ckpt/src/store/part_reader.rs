@@ -1,7 +1,8 @@
 //! Reading one rank's file. Nothing in it is used before its checksum has been compared.
 
 use super::{
-    CHUNK_BYTES, Content, Entry, Index, Label, Manifest, Meter, checksum, damaged, part_path, unreadable,
+    CHUNK_BYTES, Content, Entry, Index, Label, Manifest, Meter, checksum, damaged, disk, parse, part_path,
+    unreadable,
 };
 use crate::refusal;
 use mpi_core::Result;
@@ -28,6 +29,8 @@ impl PartReader {
             manifest.parts[rank].as_ref().ok_or_else(|| refusal(format!("rank {rank} had ended")))?;
         let unreadable = |cause| unreadable(&path, &cause);
         let file = File::open(&path).map_err(unreadable)?;
+        // Only a hint, which doubles how far the kernel reads ahead.
+        let _ = disk::expect_sequential(&file);
         let len = file.metadata().map_err(unreadable)?.len();
         let index_at = len.checked_sub(record.index_bytes).filter(|_| len == record.bytes);
         let index_at = index_at
@@ -37,8 +40,7 @@ impl PartReader {
         if checksum(&index) != record.index_checksum {
             return Err(damaged(&path, "does not match its checksum"));
         }
-        let Index { entries, .. } = rmp_serde::from_slice(&index)
-            .map_err(|cause| damaged(&path, format!("is malformed: {cause}")))?;
+        let Index { entries, .. } = parse(&path, &index)?;
 
         let (mut end, mut by_name) = (0, HashMap::<_, Vec<_>>::new());
         let mut place = |&(stored, _): &(u32, u64)| {

@@ -3,8 +3,8 @@
 //! A snapshot is written as a draft, and the rename that gives it its number commits it. A run that resumes
 //! first names itself the owner and then removes all drafts, so no earlier run can commit after that.
 
-use super::catalogue::{entries, is_snapshot, number_of, numbered, resumable};
-use super::{Manifest, Meter, PartRecord, PartWriter, Recipe, disk, manifest, part_path};
+use super::catalogue::{MARK, entries, number_of, numbered, series_of};
+use super::{Author, Manifest, Meter, PartRecord, PartWriter, Recipe, disk, manifest, part_path};
 use crate::refusal;
 use mpi_core::{Error, Result};
 use serde::{Deserialize, Serialize};
@@ -18,6 +18,7 @@ const DRAFT: &str = ".draft-";
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Series {
     folder: PathBuf,
+    author: Author,
     run: u64,
     /// The number of the next snapshot.
     pub next: u64,
@@ -35,6 +36,11 @@ impl Draft {
         PartWriter::new(self.0.clone(), rank, compress, meter)
     }
 
+    #[cfg(test)]
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
     pub fn discard(self, reason: Error) -> Error {
         disk::remove(&self.0);
         reason
@@ -43,19 +49,24 @@ impl Draft {
 
 impl Series {
     /// A folder in `directory` that is made with the first snapshot. Its name sorts by age.
-    pub fn new(directory: &Path, name: &str) -> Result<Self> {
+    pub fn new(directory: &Path, name: &str, author: Author) -> Result<Self> {
         let (run, now) = (
             getrandom::u64().map_err(std::io::Error::from)?,
             SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
         );
         let folder =
             std::path::absolute(directory)?.join(format!("{name}-{:011x}{:06x}", now.as_millis(), run >> 40));
-        Ok(Self { folder, run, next: 0, is_inherited: false, pinned: None })
+        Ok(Self { folder, author, run, next: 0, is_inherited: false, pinned: None })
     }
 
     /// The series of a job that may be run again, and its snapshots if it is.
-    pub fn of_job(directory: &Path, key: &str, is_rerun: bool) -> Result<(Self, Vec<PathBuf>)> {
-        let new = Self::new(directory, key)?;
+    pub fn of_job(
+        directory: &Path,
+        key: &str,
+        author: Author,
+        is_rerun: bool,
+    ) -> Result<(Self, Vec<PathBuf>)> {
+        let new = Self::new(directory, key, author)?;
         let earlier = if is_rerun && directory.try_exists()? {
             entries(&std::path::absolute(directory)?)?
         } else {
@@ -70,16 +81,12 @@ impl Series {
         Self { folder, ..new }.take_over()
     }
 
-    /// The series that `path` is or is in, and the snapshots to try. A job that is run again has gone beyond
-    /// the one that its script names. One that has been copied out of its series starts another in `directory`.
-    pub fn resume(path: &Path, directory: &Path, is_rerun: bool) -> Result<(Self, Vec<PathBuf>)> {
-        let (candidates, new) = (resumable(path)?, Self::new(directory, "resumed")?);
-        let Some(folder) = candidates[0].parent().filter(|_| number_of(&candidates[0]).is_some()) else {
-            return Ok((new, candidates));
-        };
-        let pinned = is_snapshot(path).then(|| candidates[0].clone());
-        let (series, all) = Self { folder: folder.into(), pinned, ..new }.take_over()?;
-        Ok((series, if is_rerun { all } else { candidates }))
+    /// The series of `newest`, to which the user's `path` has led, and all its snapshots. `None` if it has been
+    /// copied out.
+    pub fn around(path: &Path, newest: &Path, author: Author) -> Result<Option<(Self, Vec<PathBuf>)>> {
+        let Some(folder) = series_of(newest) else { return Ok(None) };
+        let pinned = path.canonicalize().ok().filter(|named| named == newest);
+        Self { folder: folder.into(), pinned, ..Self::new(folder, "", author)? }.take_over().map(Some)
     }
 
     /// Snapshots can be restored from a folder that cannot be written to, so that is no error here.
@@ -87,7 +94,7 @@ impl Series {
         let claim = self.folder.join(format!("{OWNER}{DRAFT}{:016x}", self.run));
         let claimed = disk::write_file(claim.clone(), self.signature().as_bytes());
         if claimed.and_then(|()| disk::rename(&claim, &self.folder.join(OWNER))).is_ok() {
-            self.remove_drafts();
+            self.remove_drafts(DRAFT);
         }
         let snapshots = numbered(&self.folder)?;
         let next = snapshots
@@ -117,6 +124,7 @@ impl Series {
         self.publish(&draft.0, &path, parts, recipe).map_err(|reason| draft.discard(reason))?;
         // It is committed, whatever becomes of the old ones.
         let _ = self.prune(keep);
+        self.remove_drafts(&format!("{DRAFT}{:016x}", self.run));
         Ok(path)
     }
 
@@ -137,8 +145,15 @@ impl Series {
                 )));
             }
         }
-        disk::write_file(manifest::path_in(draft), &Manifest::new(recipe, parts)?.encode()?)?;
+        disk::write_file(manifest::path_in(draft), &Manifest::new(recipe, self.author, parts)?.encode()?)?;
         disk::sync_folder(draft)?;
+        if !self.folder.join(MARK).exists() {
+            disk::write_file(self.folder.join(MARK), &[])?;
+            // An earlier run may have been killed before it had made the folder's name durable. One that
+            // may not be listed cannot be synced, and was not made here.
+            let _ = self.folder.parent().map(disk::sync_folder);
+            disk::sync_folder(&self.folder)?;
+        }
         self.check_owner()?;
         disk::rename(draft, path)?;
         disk::sync_folder(&self.folder).map_err(|cause| Draft(path.into()).discard(cause.into()))
@@ -160,26 +175,29 @@ impl Series {
         // Not those of a run that has just taken over.
         let own = numbered(&self.folder)?.into_iter().filter(|path| number_of(path) <= Some(self.next));
         let old = Vec::from_iter(own.skip(keep).filter(|path| Some(path) != self.pinned.as_ref()));
-        let mut doomed = Vec::new();
-        for snapshot in old {
+        for snapshot in &old {
             self.check_owner()?;
-            doomed.push(snapshot.with_extension(format!("{}pruned-{:016x}", &DRAFT[1..], self.run)));
-            disk::rename(&snapshot, &doomed[doomed.len() - 1])?;
-        }
-        if !doomed.is_empty() {
-            // So that no loss of power leaves a half-removed snapshot under its number.
-            disk::sync_folder(&self.folder)?;
-            doomed.iter().for_each(|path| disk::remove(path));
+            disk::rename(
+                snapshot,
+                &snapshot.with_extension(format!("{}{:016x}-pruned", &DRAFT[1..], self.run)),
+            )?;
         }
         Ok(())
     }
 
-    fn remove_drafts(&self) {
-        let drafts = entries(&self.folder).into_iter().flatten().filter(|(name, _)| name.contains(DRAFT));
+    /// Those with `part` in their names.
+    fn remove_drafts(&self, part: &str) {
+        let drafts = entries(&self.folder).into_iter().flatten().filter(|(name, _)| name.contains(part));
+        let drafts = Vec::from_iter(drafts);
+        // So that no loss of power leaves a half-removed snapshot under its number.
+        let may_remove = !drafts.is_empty() && disk::sync_folder(&self.folder).is_ok();
         for (name, path) in drafts {
             // Renamed first, so that its run cannot commit what is left of it.
-            let away = self.folder.join(format!("{name}-"));
-            disk::remove(if disk::rename(&path, &away).is_ok() { &away } else { &path });
+            let away = self.folder.join(format!("{}-", name.trim_end_matches('-')));
+            let left = if disk::rename(&path, &away).is_ok() { &away } else { &path };
+            if may_remove {
+                disk::remove(left);
+            }
         }
     }
 }

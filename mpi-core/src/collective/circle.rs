@@ -22,7 +22,23 @@ impl Circle {
     pub fn new(comm: &Comm) -> Result<Self> {
         let mut call = Call::for_recovery::<()>(&comm.channel, Kind::Snapshot);
         let context = call.finish(Ok(Birth::derived(&call, 0).complete()))?;
-        Ok(Self(Channel::new(comm.channel.engine.clone(), context, comm.group(), None)))
+        let new = Self(Channel::new(comm.channel.engine.clone(), context, comm.group(), None));
+        new.0.engine.with(|state| new.contexts().into_iter().for_each(|context| state.note_circle(context)));
+        Ok(new)
+    }
+
+    fn contexts(&self) -> [u64; 2] {
+        [self.0.context, Purpose::Recovery.context(self.0.context)]
+    }
+
+    /// Counts a checkpointer, and returns how many this rank has made before.
+    pub fn count_checkpointer(&self) -> u32 {
+        self.0.engine.with(|state| state.count_checkpointer())
+    }
+
+    /// Makes the next vote fail on all ranks, and all later ones.
+    pub fn abandon(&self) {
+        drop(Call::for_recovery::<()>(&self.0, Kind::Snapshot));
     }
 
     /// Whatever started this rank.
@@ -89,16 +105,14 @@ impl Circle {
         &self,
         tracked: &[Comm],
         finished: &[usize],
-        sibling: &Self,
     ) -> Result<Result<Vec<Vec<Letter>>, String>> {
-        let (tracked, own) =
-            (Vec::from_iter(tracked.iter().map(|comm| &*comm.channel)), [self.0.context, sibling.0.context]);
-        if let Some(obstacle) = self.0.engine.with(|state| state.obstacle(tracked[0], &own)) {
+        let tracked = Vec::from_iter(tracked.iter().map(|comm| &*comm.channel));
+        if let Some(obstacle) = self.0.engine.with(|state| state.obstacle(&tracked)) {
             return Ok(Err(obstacle.into()));
         }
         let group = &self.0.group;
         self.0
-            .until(|state| state.has_gathered(group, finished).then(|| state.letters(group, &tracked, &own)))
+            .until(|state| state.has_gathered(group, finished).then(|| state.letters(group, &tracked)))
             .await
     }
 
@@ -122,8 +136,9 @@ impl Circle {
 
 impl Drop for Circle {
     fn drop(&mut self) {
-        let contexts = [self.0.context, Purpose::Recovery.context(self.0.context)];
-        self.0.engine.with(|state| contexts.into_iter().for_each(|context| state.forget_circle(context)));
+        self.0
+            .engine
+            .with(|state| self.contexts().into_iter().for_each(|context| state.forget_circle(context)));
     }
 }
 

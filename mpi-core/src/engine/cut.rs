@@ -6,7 +6,7 @@ use super::message::{Arrival, Body, Message, Store};
 use super::{PeerId, State};
 use crate::comm::{Channel, Group, Membership};
 use bytes::Bytes;
-use hashbrown::HashMap;
+use hashbrown::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
@@ -30,6 +30,9 @@ pub(super) struct Cuts {
     mourners: HashMap<u64, Waker>,
     /// By context: the ranks whose messages are taken in whatever their credit.
     hoards: Vec<(u64, Group)>,
+    /// The contexts of all checkpointers, whose traffic is no part of the program's.
+    circles: HashSet<u64>,
+    checkpointers_made: u32,
 }
 
 impl State {
@@ -66,7 +69,17 @@ impl State {
         self.cuts.mourners.drain().for_each(|(_, waker)| self.waiters.wake_later(Some(waker)));
     }
 
+    pub(crate) fn count_checkpointer(&mut self) -> u32 {
+        self.cuts.checkpointers_made += 1;
+        self.cuts.checkpointers_made - 1
+    }
+
+    pub(crate) fn note_circle(&mut self, context: u64) {
+        self.cuts.circles.insert(context);
+    }
+
     pub(crate) fn forget_circle(&mut self, context: u64) {
+        self.cuts.circles.remove(&context);
         let wakers = (self.cuts.calls.remove(&context), self.cuts.mourners.remove(&context));
         self.waiters.drop_later(Some(wakers));
         self.hoard(context, None);
@@ -113,20 +126,26 @@ impl State {
         gathered
     }
 
-    /// Why this rank's part of `on` could not be restored, apart from its messages. Communicators with
-    /// members outside it are the program's affair, and those of `own` contexts the snapshot's.
-    pub(crate) fn obstacle(&mut self, on: &Channel, own: &[u64]) -> Option<&'static str> {
-        if on.context == self.id_of(self.me).job() && self.foreigners.any_job_is_tied() {
+    /// Why this rank's part of the first of `tracked` could not be restored, apart from its messages. Other
+    /// communicators with members outside it are the program's affair.
+    pub(crate) fn obstacle(&mut self, tracked: &[&Channel]) -> Option<&'static str> {
+        let (on, is_world) = (tracked[0], tracked[0].context == self.id_of(self.me).job());
+        if is_world && self.foreigners.any_job_is_tied() {
             return Some("is connected to another job");
         }
         self.post_deferred();
         let waiting = self.waiters.communicators();
-        let is_inside =
-            |it: &Arc<Membership>| it.members.peers().all(|peer| on.group.rank_of_peer(peer).is_some());
+        // What a rank that saves alone waits for on other communicators, such as a spawn, is from outside.
+        let saves_alone = !is_world && on.others() == 0;
+        let is_inside = |it: &Arc<Membership>| {
+            tracked.iter().any(|on| on.context == it.context)
+                || !saves_alone && it.members.peers().all(|peer| on.group.rank_of_peer(peer).is_some())
+        };
         let all = Vec::from_iter(self.channels.values().filter_map(|it| it.upgrade()));
         let is_busy =
             |it: &&Arc<Membership>| Arc::strong_count(&it.requests) > 1 || waiting.contains(&it.context);
-        let busy = all.iter().filter(is_busy).any(|it| !own.contains(&it.context) && is_inside(it));
+        let busy =
+            all.iter().filter(is_busy).any(|it| !self.cuts.circles.contains(&it.context) && is_inside(it));
         self.waiters.drop_later(Some(all));
         busy.then_some("has a request or another operation under way")
     }
@@ -136,15 +155,13 @@ impl State {
         &mut self,
         group: &Group,
         tracked: &[&Channel],
-        own: &[u64],
     ) -> Result<Vec<Vec<Letter>>, String> {
         let is_inside = |message: &Message| group.rank_of_peer(message.envelope.peer).is_some();
-        let is_own = |context| own.iter().any(|&own| crate::comm::Purpose::Recovery.context(own) == context);
         let early = self
             .unreceived(Lane::Collective)
             .into_iter()
             .filter(is_inside)
-            .find(|it| !is_own(it.envelope.context));
+            .find(|it| !self.cuts.circles.contains(&it.envelope.context));
         if let Some(message) = early {
             return Err(format!(
                 "has not entered a collective that {} has left",
