@@ -7,6 +7,7 @@ mod common;
 mod arrays;
 mod damage;
 mod disks;
+mod fixture;
 mod kills;
 mod protocol;
 mod refusals;
