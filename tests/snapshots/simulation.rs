@@ -51,6 +51,7 @@ impl Script {
         // A few of these use up a rank's credit, and the longest are only ever offered.
         let (mut large_left, mut pending, mut ids) =
             (if random.u8(..16) == 0 { 6 } else { 0 }, Vec::new(), 0..);
+        #[allow(clippy::needless_range_loop, reason = "it is the inner index")]
         for step in 0..longest {
             let running = Vec::from_iter((0..ranks).filter(|&rank| step < lens[rank]));
             let all_meet = running.len() == ranks && random.u8(..6) == 0;
