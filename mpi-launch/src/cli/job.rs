@@ -39,7 +39,8 @@ pub fn assemble(options: &Options, sections: Vec<Section>) -> Result<Job, String
     let by_rank = |ending| options.output_filename.as_deref().map(|prefix| pattern(prefix, ending));
     job.stdout_file = options.stdout_file.clone().or(by_rank(".%r.out"));
     job.stderr_file = options.stderr_file.clone().or(by_rank(".%r.err"));
-    (job.agent, job.transport, job.timeout) = (options.agent.clone(), options.transport, options.timeout);
+    (job.agent, job.transport) = (options.agent.clone(), options.transport);
+    job.timeout = options.timeout.and_then(|limit| limit.0);
     (job.tag_output, job.stdin_rank) = (options.tag_output, options.stdin.0);
     job.survive_failures = options.survive_failures;
     Ok(job)

@@ -73,7 +73,7 @@ pub struct Section {
 
 #[derive(Args)]
 pub struct Options {
-    /// Set a variable on every host, or with no value forward it; also -genv NAME VALUE
+    /// Set a variable on every host; also -genv NAME VALUE. Only -x NAME forwards it
     #[arg(short = 'x', long = "genv", value_name = "NAME[=VALUE]")]
     #[arg(value_parser = OsStringValueParser::new().try_map(Setting::read))]
     pub variables: Vec<Setting>,
@@ -84,8 +84,8 @@ pub struct Options {
     pub genvlist: Vec<Setting>,
 
     /// End the job with status 124 after this long: seconds, or a time such as 5m
-    #[arg(long, value_name = "TIME", env = "MPIEXEC_TIMEOUT", value_parser = values::time)]
-    pub timeout: Option<Duration>,
+    #[arg(long, value_name = "TIME", env = "MPIEXEC_TIMEOUT", value_parser = values::time_limit)]
+    pub timeout: Option<Perhaps<Duration>>,
 
     /// Let the other ranks go on when one dies
     #[arg(long, aliases = ["enable-recovery", "disable-auto-cleanup"])]

@@ -73,7 +73,12 @@ pub fn sections(words: impl Iterator<Item = OsString>) -> Result<Vec<Vec<OsStrin
                 long = "env";
             }
             let is_own = own.get_arguments().any(|it| it.get_long() == Some(long));
-            if is_own { &mut section } else { &mut shared }.push(long_form(long.as_ref(), value));
+            let list = if is_own { &mut section } else { &mut shared };
+            let (is_switch, option) = (value.is_none(), long_form(long.as_ref(), value));
+            // A switch may be repeated, as for each program.
+            if !(is_switch && list.contains(&option)) {
+                list.push(option);
+            }
         }
         let is_last = words.next_if(|word| word == "--").is_some();
         section.push("--".into());

@@ -21,6 +21,11 @@ impl<T: FromStr<Err: Display>> FromStr for Perhaps<T> {
     }
 }
 
+/// Scripts for MPICH ask for no limit with an empty `MPIEXEC_TIMEOUT`, or with -1.
+pub fn time_limit(text: &str) -> Result<Perhaps<Duration>, String> {
+    (!["", "-1"].contains(&text)).then(|| time(text)).transpose().map(Perhaps)
+}
+
 pub fn time(text: &str) -> Result<Duration, String> {
     let time = match text.parse::<f64>() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).map_err(|cause| cause.to_string())?,

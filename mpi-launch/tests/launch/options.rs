@@ -13,6 +13,7 @@ crate::tests![
     output_goes_to_files,
     ranks_are_bound_when_asked,
     a_mistake_is_named,
+    a_switch_may_repeat_and_a_time_limit_be_none,
     the_subcommands_print,
 ];
 
@@ -140,6 +141,14 @@ fn a_mistake_is_named() {
         dry_run(options).failed(status, &[mention]);
     }
     run(launch("-n 2 --interface nowhere0", "count")).failed(1, &["no interface nowhere0"]);
+}
+
+fn a_switch_may_repeat_and_a_time_limit_be_none() {
+    for none in ["", "-1"] {
+        let mut command = launcher("-l --oversubscribe -n 1 echo a : --oversubscribe -l -n 1 echo b", "none");
+        command.env("MPIEXEC_TIMEOUT", none);
+        assert_eq!(run(command).succeeded().lines(), ["[0] a", "[1] b"]);
+    }
 }
 
 fn the_subcommands_print() {
