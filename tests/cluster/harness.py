@@ -77,6 +77,10 @@ class Ended:
     stdout: str
     stderr: str
 
+    def outlasted_an_outage(self) -> None:
+        """To the launcher, an outage may have looked like a stall."""
+        assert self.status == 0 and (not self.stderr or "The job goes on." in self.stderr.splitlines()[0]), self
+
     def succeeded(self) -> list[str]:
         """The lines of stdout."""
         assert (self.status, self.stderr) == (0, ""), self

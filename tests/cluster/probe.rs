@@ -104,6 +104,7 @@ async fn call(world: &Comm, when: &Path) -> Result<()> {
         while world.try_probe(async_mpi::Any, 0)?.is_none() {
             tokio::time::sleep(PAUSE).await;
         }
+        world.recv::<()>(0, 0).await?;
         world.send(0, 0, &()).await?;
     }
     Ok(())

@@ -5,6 +5,7 @@ import pty
 import re
 import shutil
 import signal
+import socket
 import subprocess
 import time
 from pathlib import Path
@@ -98,6 +99,15 @@ class Launching(ClusterTest):
         self.assertIn("1 of 3 hosts have started; waiting for node2, node3", shown)
         self.assertIn("node1 node2 node3", shown)
 
+    def test_a_rank_takes_no_orders_from_another_users_agent(self) -> None:
+        name = f"door-of-test-{os.getpid()}"
+        with socket.socket(socket.AF_UNIX) as door:
+            door.bind(f"\0{name}")
+            os.seteuid(65534)
+            door.listen()
+            os.seteuid(0)
+            self.run_to_end("env", f"ASYNC_MPI_TICKET={name}:0", PROBE, "hosts").failed(1, "another user's")
+
     def test_no_secret_shows_and_the_job_is_listed(self) -> None:
         copy = self.script(f'tee -a {self.folder}/invitations | ssh "$@"')
         job = self.start(*ACROSS, "--rsh", copy, PROBE, "chat", "stop")
@@ -189,7 +199,7 @@ class ShortOutage(ClusterTest):
         time.sleep(10)
         output_of("testbed", "restore", "node2")
         (self.folder / "stop").touch()
-        job.end().succeeded()
+        job.end().outlasted_an_outage()
 
 
 class StoppedProcesses(ClusterTest):

@@ -75,6 +75,8 @@ impl Client {
             io::Error::other(format!("the agent that {TICKET_VARIABLE} names does not answer: {cause}"))
         };
         let mut socket = wire::asynchronous(sys::call(door).map_err(gone)?)?;
+        // Anybody can take the name of an agent that has gone.
+        sys::own_users_peer(&socket).map_err(|_| io::Error::other("its agent is another user's"))?;
         socket.write_all(&wire::encode(&CheckIn { token: token.into(), version: VERSION.into() })).await?;
         match wire::read(&mut socket).await.map_err(gone)? {
             Admission::Admitted { credentials, size, ranks_on_host, crowded, spans_hosts, letter } => {
