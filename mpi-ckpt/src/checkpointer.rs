@@ -53,7 +53,7 @@ impl Checkpointer {
         let desk = Desk(circle.bootstrap());
         let author = Author { first_rank: comm.group().world_rank(0), ordinal: circle.count_checkpointer() };
         let prepare = async {
-            let settings = settings.with_environment(desk.0.letter().is_some())?;
+            let settings = settings.with_environment(desk.is_offshoot())?;
             let mut recipe = None;
             while recipe.is_none() && desk.report(&Report::Opened) {
                 if let Order::Recipe(told) = circle.on_runtime(desk.clone().next_order()).await? {

@@ -60,6 +60,13 @@ impl Desk {
         rmp_serde::to_vec(report).is_ok_and(|bytes| self.0.report(Topic::Snapshots, bytes.into()))
     }
 
+    /// Whether a rank has spawned this job or started its program, so that the environment speaks of another.
+    pub fn is_offshoot(&self) -> bool {
+        // An empty report only asks whether a launcher listens.
+        let is_served = || self.0.report(Topic::Snapshots, Default::default());
+        self.0.letter().is_some() || std::env::var_os("ASYNC_MPI_TICKET").is_some() && !is_served()
+    }
+
     pub async fn next_order(self) -> mpi_core::Result<Order> {
         rmp_serde::from_slice(&self.0.next_order(Topic::Snapshots).await).map_err(crate::refusal)
     }

@@ -20,7 +20,7 @@ pub(crate) async fn choose(
         votes.into_iter().flatten().collect::<Result<()>>()?;
         let (settings, recipe) = known?;
         // A spawned job cannot be told from its siblings, and is run again only as a part of its parent.
-        let is_spawned = circle.bootstrap().letter().is_some();
+        let is_spawned = Desk(circle.bootstrap()).is_offshoot();
         let programs =
             Vec::from_iter(recipe.programs.iter().map(|program| (&program.path, &program.arguments)));
         let particulars = rmp_serde::to_vec(&(programs, author)).map_err(refusal)?;

@@ -29,6 +29,13 @@ pub mod variables {
     pub const JOB: &str = "ASYNC_MPI_SNAPSHOT_JOB";
     /// `true` if the job has run before, whatever a scheduler says.
     pub const RERUN: &str = "ASYNC_MPI_SNAPSHOT_RERUN";
+    /// For each scheduler a name, the variables that hold a job's id, and the one that counts its restarts.
+    pub const SCHEDULERS: [(&str, &[&str], &str); 4] = [
+        ("slurm", &["SLURM_JOB_ID"], "SLURM_RESTART_COUNT"),
+        ("sge", &["JOB_ID", "SGE_TASK_ID"], "RESTARTED"),
+        ("torchrun", &["TORCHELASTIC_RUN_ID"], "TORCHELASTIC_RESTART_COUNT"),
+        ("job", &[JOB], RERUN),
+    ];
 }
 
 /// Where, when and how a [`Checkpointer`](crate::Checkpointer) saves. All its ranks need the same.
@@ -78,6 +85,13 @@ pub struct SignalAction {
     pub stop: bool,
 }
 
+impl SignalAction {
+    /// Reads some with commas between them, or `none`.
+    pub fn list(text: &str) -> Result<Vec<Self>, String> {
+        text.split(',').filter(|name| !name.trim().eq_ignore_ascii_case("none")).map(str::parse).collect()
+    }
+}
+
 impl FromStr for SignalAction {
     type Err = String;
 
@@ -121,7 +135,6 @@ fn seconds(text: &str) -> Result<Duration, Box<dyn std::error::Error>> {
 impl Settings {
     /// A spawned job does not take over its parent's snapshot.
     pub(crate) fn with_environment(self, is_spawned: bool) -> Result<Self> {
-        let signals = |text: &str| text.split(',').filter(|&name| name != "none").map(str::parse).collect();
         Ok(Self {
             directory: variable(variables::DIRECTORY).map_or(self.directory, Into::into),
             resume: variable(variables::RESUME).filter(|_| !is_spawned).map(Into::into).or(self.resume),
@@ -130,7 +143,7 @@ impl Settings {
             patience: parsed(variables::PATIENCE, seconds)?.unwrap_or(self.patience),
             compress: parsed(variables::COMPRESS, str::parse)?.unwrap_or(self.compress),
             background: parsed(variables::BACKGROUND, str::parse)?.unwrap_or(self.background),
-            signals: parsed(variables::SIGNALS, signals)?.unwrap_or(self.signals),
+            signals: parsed(variables::SIGNALS, SignalAction::list)?.unwrap_or(self.signals),
         })
     }
 }
@@ -144,13 +157,6 @@ pub(crate) struct Identity {
 impl Identity {
     /// `particulars` tell it from other programs that the same batch job runs.
     pub fn of_this_job(particulars: &[u8]) -> Result<Option<Self>> {
-        /// A name, the variables that hold the job's id, and the one that counts its restarts.
-        const SCHEDULERS: [(&str, &[&str], &str); 4] = [
-            ("slurm", &["SLURM_JOB_ID"], "SLURM_RESTART_COUNT"),
-            ("sge", &["JOB_ID", "SGE_TASK_ID"], "RESTARTED"),
-            ("torchrun", &["TORCHELASTIC_RUN_ID"], "TORCHELASTIC_RESTART_COUNT"),
-            ("job", &[variables::JOB], variables::RERUN),
-        ];
         let told = parsed(variables::RERUN, str::parse)?.unwrap_or(false);
         let identify = |&(name, ids, restarts): &(&str, &[&str], &str)| {
             let id = ids
@@ -165,6 +171,6 @@ impl Identity {
             let key = format!("{name}-{id:.64}-{digest:08x}");
             Some(Self { key, is_rerun: told || count.is_some_and(|count| count > 0) })
         };
-        Ok(SCHEDULERS.iter().find_map(identify))
+        Ok(variables::SCHEDULERS.iter().find_map(identify))
     }
 }

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use std::ffi::OsString;
 use std::io;
 use std::ops::ControlFlow;
+use std::path::PathBuf;
 use std::time::Duration;
 use tokio::io::AsyncWriteExt;
 use tokio::net::UnixStream;
@@ -21,12 +22,16 @@ const PATIENCE: Duration = Duration::from_secs(2);
 pub(crate) enum Request {
     Inspect,
     Status,
+    Checkpoint { stop: bool },
 }
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Reply {
     Survey(Survey),
     Status(JobStatus),
+    /// The bytes of a snapshot, so far.
+    Written(u64),
+    Snapshots(Result<Vec<OsString>, String>),
 }
 
 /// The way back to a caller, whose connection is closed when every clone has been dropped.
@@ -128,6 +133,26 @@ impl RunningJob {
             }
         };
         self.converse(&Request::Inspect, heard)?.ok_or_else(|| format!("job {} has ended", self.id))
+    }
+
+    /// Has the job take a snapshot, and with `stop` end after it. It blocks until that is on disk, and tells
+    /// `written` of the bytes so far. There is a path for each of the job's checkpointers.
+    pub fn checkpoint(&self, stop: bool, mut written: impl FnMut(u64)) -> Result<Vec<PathBuf>, String> {
+        let heard = |reply| {
+            match reply {
+                Reply::Snapshots(result) => return ControlFlow::Break(result),
+                Reply::Written(bytes) => written(bytes),
+                _ => {}
+            }
+            ControlFlow::Continue(())
+        };
+        let result = self.converse(&Request::Checkpoint { stop }, heard)?;
+        let paths = result.unwrap_or_else(|| Err("the job has ended".into()));
+        Ok(paths
+            .map_err(|why| format!("no snapshot was taken: {why}"))?
+            .into_iter()
+            .map(Into::into)
+            .collect())
     }
 
     /// Sends a request, and blocks while it passes the replies to `heard`, until that breaks off. Returns

@@ -17,6 +17,7 @@ mod remote;
 #[cfg(test)]
 mod seeded;
 mod signals;
+mod snapshot_options;
 mod sys;
 mod wire;
 
@@ -26,3 +27,4 @@ pub use control::{JobStatus, RunningJob, running_jobs};
 pub use foreign::Membership;
 pub use job::{Failure, Job, Program, TRANSPORT_VARIABLE, TransportChoice};
 pub use launcher::Embedded;
+pub use snapshot_options::{RESTARTS_VARIABLE, SNAPSHOT_OPTIONS, STOP_STATUS_VARIABLE};

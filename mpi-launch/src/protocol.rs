@@ -19,6 +19,9 @@ pub(crate) const TICKET_VARIABLE: &str = "ASYNC_MPI_TICKET";
 
 pub(crate) const ENDING_SIGNALS: [i32; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM];
 
+/// Those of the others that may ask for a snapshot.
+pub(crate) const WARNING_SIGNALS: [i32; 4] = [libc::SIGUSR1, libc::SIGUSR2, libc::SIGXCPU, libc::SIGURG];
+
 pub(crate) type Variables = BTreeMap<OsString, OsString>;
 
 /// A rank in tags and in the names of files.
@@ -40,6 +43,9 @@ pub(crate) struct Plan {
     pub stdin_rank: Option<usize>,
     /// Patterns, by stream.
     pub output_files: [Option<PathBuf>; 2],
+    /// The job has run before, so its files are not emptied.
+    pub is_rerun: bool,
+    pub ignored_signals: Vec<i32>,
     pub letter: Option<Bytes>,
 }
 
@@ -56,6 +62,8 @@ impl Plan {
             binding,
             stdin_rank,
             output_files,
+            is_rerun: false,
+            ignored_signals: Vec::new(),
             letter,
         }
     }
@@ -116,7 +124,7 @@ pub(crate) enum ToLauncher {
     /// Empty at the end of a stream that has had any.
     Output(ProcessId, Stream, Bytes),
     InputTaken,
-    /// The agent has been asked to end.
+    /// The agent has been asked to end, or warned.
     Signalled(i32),
     /// The job could not be started.
     Failed(u64, Failure),

@@ -2,12 +2,13 @@
 
 use crate::protocol::ENDING_SIGNALS;
 use crate::sys;
+use std::collections::BTreeSet;
 use std::io;
 use tokio::signal::unix::{SignalKind, signal};
 
 /// Calls `heard` for each signal that asks for the end, and for each of `others`.
 pub(crate) fn listen(others: &[i32], heard: impl Fn(i32) + Clone + Send + 'static) -> io::Result<()> {
-    for &number in ENDING_SIGNALS.iter().chain(others) {
+    for &number in BTreeSet::from_iter(ENDING_SIGNALS.iter().chain(others)) {
         // As `nohup` leaves it.
         if number == libc::SIGHUP && sys::is_ignored(number) {
             continue;

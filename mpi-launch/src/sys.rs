@@ -89,6 +89,17 @@ pub(crate) fn die_with_this_thread(command: &mut Command) {
     unsafe { command.pre_exec(bind) };
 }
 
+/// Has the command's process start with these signals ignored.
+pub(crate) fn ignore_signals(command: &mut Command, signals: Vec<i32>) {
+    // SAFETY: the closure only makes system calls, and an ignored signal runs no code.
+    unsafe {
+        command.pre_exec(move || {
+            signals.iter().for_each(|&signal| _ = libc::signal(signal, libc::SIG_IGN));
+            Ok(())
+        })
+    };
+}
+
 /// Has the command's process run on these CPUs alone.
 pub(crate) fn bind(command: &mut Command, cpus: &[usize]) -> io::Result<()> {
     if cpus.iter().any(|&cpu| cpu >= CpuSet::MAX_CPU) {

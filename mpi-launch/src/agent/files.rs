@@ -20,7 +20,7 @@ impl Files {
             let Some(pattern) = pattern else { return Ok(Stdio::piped()) };
             let path = fill_in(pattern, &crate::protocol::label(plan.number, rank), host);
             let is_new = self.0.borrow_mut().insert(path.clone());
-            open_output(&path, is_new).map(Stdio::from)
+            open_output(&path, is_new && !plan.is_rerun).map(Stdio::from)
         });
         Ok([out?, err?])
     }

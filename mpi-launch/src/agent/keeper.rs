@@ -2,6 +2,7 @@
 //! and is to the agent what the launcher is on its own host: if either is killed, the other ends the rest.
 
 use super::process::Role;
+use crate::protocol::WARNING_SIGNALS;
 use crate::remote::Invitation;
 use crate::sys;
 use rustix::process::{Pid, Signal, kill_process};
@@ -20,7 +21,7 @@ pub(super) async fn keep() -> io::Result<()> {
     let pass_on = move |number| _ = Signal::from_named_raw(number).map(|signal| kill_process(pid, signal));
     // The agent has its handlers by the time it asks for the line.
     link.readable().await?;
-    crate::signals::listen(&[libc::SIGUSR1, libc::SIGUSR2], pass_on)?;
+    crate::signals::listen(&WARNING_SIGNALS, pass_on)?;
     link.write_all(line.as_bytes()).await?;
     let (open, closed) = oneshot::channel::<()>();
     // A read of stdin cannot be cancelled, so its thread is never waited for.

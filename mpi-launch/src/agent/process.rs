@@ -1,7 +1,7 @@
 //! The agent as a process of its own, which adopts the ranks' orphans and ends them too.
 
 use super::{Agent, Reaper, keeper};
-use crate::protocol::{AGENT_VARIABLE, ENDING_SIGNALS, ToLauncher};
+use crate::protocol::{AGENT_VARIABLE, ToLauncher, WARNING_SIGNALS};
 use crate::remote::{Invitation, Side};
 use crate::wire::{self, Mouth};
 use crate::{Failure, sys};
@@ -127,10 +127,5 @@ async fn serve(
 /// A scheduler signals every process of a job. The launcher decides what that means.
 fn pass_on_signals(launcher: &Mouth) -> io::Result<()> {
     let launcher = launcher.clone();
-    let heard = move |number| {
-        if ENDING_SIGNALS.contains(&number) {
-            launcher.say(&ToLauncher::Signalled(number));
-        }
-    };
-    crate::signals::listen(&[libc::SIGUSR1, libc::SIGUSR2], heard)
+    crate::signals::listen(&WARNING_SIGNALS, move |number| launcher.say(&ToLauncher::Signalled(number)))
 }

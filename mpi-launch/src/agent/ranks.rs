@@ -66,6 +66,7 @@ impl Ranks {
             .stderr(stderr)
             .process_group(0);
         sys::die_with_this_thread(&mut command);
+        sys::ignore_signals(&mut command, plan.ignored_signals.clone());
         if let Some(cpus) = &own.cpus {
             sys::bind(&mut command, cpus)?;
         }

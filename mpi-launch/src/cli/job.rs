@@ -36,6 +36,7 @@ pub fn assemble(options: &Options, sections: Vec<Section>) -> Result<Job, String
     job.variables
         .extend(options.interface.as_ref().map(|it| (INTERFACE_VARIABLE.into(), it.to_string().into())));
     job.variables.extend(options.ports.as_ref().map(|it| (PORTS_VARIABLE.into(), it.to_string().into())));
+    job.variables.extend(options.snapshots.variables()?);
     let by_rank = |ending| options.output_filename.as_deref().map(|prefix| pattern(prefix, ending));
     job.stdout_file = options.stdout_file.clone().or(by_rank(".%r.out"));
     job.stderr_file = options.stderr_file.clone().or(by_rank(".%r.err"));
@@ -62,8 +63,7 @@ fn hosts(options: &Options, sections: &[Section], allocation: Option<&Allocation
         if file.is_empty() {
             return Err(in_file("it leaves no host".into()));
         }
-        let has_count = options.ranks_per_host.or(options.map_by.and_then(|it| it.ranks_per_host)).is_some()
-            || sections.iter().all(|section| section.ranks.is_some());
+        let has_count = options.counts_ranks() || sections.iter().all(|section| section.ranks.is_some());
         if let Some(host) = file.iter().find(|host| !has_count && !host.has_slot_count()) {
             super::remark(&in_file(format!("{host} gets one rank; give it slots=N, or use -n or -N")));
         }

@@ -5,12 +5,15 @@ mod inspect;
 mod job;
 mod options;
 mod recording;
+mod restart;
+mod snapshot_options;
+mod snapshots;
 mod spelling;
 mod subcommands;
 mod values;
 
 use clap::{CommandFactory, Parser};
-use options::{Arguments, Section};
+use options::{Arguments, Options, Section};
 use std::io::{self, Write};
 use std::process::ExitCode;
 
@@ -26,27 +29,26 @@ pub fn main() -> ExitCode {
         Some(subcommand) => subcommand.run(),
         None => {
             let sections = [first].into_iter().chain(sections.into_iter().map(Section::parse_from));
-            job::assemble(&options, sections.collect()).and_then(|mut job| match options.dry_run {
-                true => print(dry_run::describe(&job)?.as_bytes()),
-                false => {
-                    let outputs = recording::Outputs::prepare(
-                        options.trace.as_deref(),
-                        options.report.as_deref(),
-                        &mut job,
-                    )?;
-                    let (ran, written) = (job.run(), outputs.write().inspect_err(|why| remark(why)));
-                    Ok(ran.map_or_else(
-                        |failure| failure.report(),
-                        |()| if written.is_ok() { ExitCode::SUCCESS } else { FAILED.into() },
-                    ))
-                }
-            })
+            launch(&options, sections.collect())
         }
     };
     outcome.unwrap_or_else(|why| {
         remark(&why);
         FAILED.into()
     })
+}
+
+fn launch(options: &Options, sections: Vec<Section>) -> Result<ExitCode, String> {
+    let mut job = job::assemble(options, sections)?;
+    if options.dry_run {
+        return print(dry_run::describe(&job)?.as_bytes());
+    }
+    let outputs = recording::Outputs::prepare(options.trace.as_deref(), options.report.as_deref(), &mut job)?;
+    let (ran, written) = (job.run(), outputs.write().inspect_err(|why| remark(why)));
+    Ok(ran.map_or_else(
+        |failure| failure.report(),
+        |()| if written.is_ok() { ExitCode::SUCCESS } else { FAILED.into() },
+    ))
 }
 
 fn remark(text: &str) {

@@ -1,6 +1,7 @@
 //! The options, from which the help, the manual page and the completions are made. An alias is another
 //! launcher's name for the same thing.
 
+use super::snapshot_options::SnapshotOptions;
 use super::subcommands::Subcommand;
 use super::values::{self, Mapping, Method, Perhaps, Setting};
 use clap::builder::{OsStringValueParser, TypedValueParser};
@@ -22,8 +23,9 @@ A long option may have one dash, as in -np 4 and -hostfile FILE. A lone ':' star
 same job; after '--' it is an ordinary argument. Inside an allocation of Slurm, Grid Engine, PBS or LSF, \
 the hosts and their slots are the allocation's.
 
-The exit status is 0 if every rank succeeded, and otherwise that of the first to fail by itself. 124 means \
-the time limit, 125 a failure of the launcher or a lost host, and 126 or 127 a program that cannot be run.";
+The exit status is 0 if every rank succeeded, and otherwise that of the first to fail by itself. 75 means \
+a stop after a snapshot, 124 the time limit, \
+125 a failure of the launcher or a lost host, and 126 or 127 a program that cannot be run.";
 
 /// Runs the ranks of an async-mpi job, on this host or on many
 #[derive(Parser)]
@@ -173,4 +175,18 @@ pub struct Options {
     /// Listen for other hosts on these ports, as in 50000-50100
     #[arg(long, alias = "port-range", value_name = "RANGE", help_heading = NETWORK)]
     pub ports: Option<Ports>,
+
+    #[command(flatten)]
+    pub snapshots: SnapshotOptions,
+}
+
+impl Options {
+    /// Whether they say how many ranks each host gets.
+    pub fn counts_ranks(&self) -> bool {
+        self.ranks_per_host.or(self.map_by.and_then(|it| it.ranks_per_host)).is_some()
+    }
+
+    pub fn sets(&self, variable: &str) -> bool {
+        self.variables.iter().chain(&self.genvlist).any(|setting| setting.name == variable)
+    }
 }

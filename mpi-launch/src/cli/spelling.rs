@@ -32,7 +32,7 @@ const UNSUPPORTED: &[(&[&str], &str)] = &[
         "the program must be on every host, at its path or in PATH",
     ),
     (&["default-hostfile"], "use --hostfile"),
-    (&["with-ft", "continuous", "max-restarts"], "see --survive-failures"),
+    (&["with-ft", "continuous", "max-restarts"], "see --survive-failures and --restarts"),
     (&["pmi-port", "nameserver", "ompi-server", "report-uri", "usize", "soft", "arch"], "leave it out"),
     (&["v", "verbose", "q", "quiet", "debug", "print-all-exitcodes", "get-stack-traces"], "leave it out"),
 ];
@@ -42,8 +42,15 @@ pub fn sections(words: impl Iterator<Item = OsString>) -> Result<Vec<Vec<OsStrin
     let (mut all, own) = (Arguments::command(), Section::command());
     all.build();
     let (mut words, name) = (words.peekable(), || vec![OsString::from(all.get_name())]);
-    if words.peek().is_some_and(|first| all.find_subcommand(first).is_some()) {
-        return Ok(vec![name().into_iter().chain(words).collect()]);
+    if let Some(subcommand) = words.peek().and_then(|first| all.find_subcommand(first)) {
+        let mut line = name();
+        while let Some(word) = words.next_if(|word| word != "--") {
+            let option = look_up(subcommand, &word).ok().filter(|_| word.as_bytes().starts_with(b"-"));
+            let long =
+                option.and_then(|(option, value)| Some(long_form(option?.get_long()?.as_ref(), value)));
+            line.push(long.unwrap_or(word));
+        }
+        return Ok(vec![line.into_iter().chain(words).collect()]);
     }
     let (mut shared, mut sections) = (name(), Vec::new());
     loop {
@@ -57,7 +64,8 @@ pub fn sections(words: impl Iterator<Item = OsString>) -> Result<Vec<Vec<OsStrin
                 return Ok(vec![[name(), vec![long_form(without_dashes(&word), None)]].concat()]);
             };
             let mut long = option.get_long().unwrap_or_default();
-            let mut value = attached.or_else(|| option.get_action().takes_values().then(|| words.next())?);
+            let takes_next = option.get_action().takes_values() && !option.is_require_equals_set();
+            let mut value = attached.or_else(|| takes_next.then(|| words.next())?);
             let is_x = without_dashes(&word).as_bytes().starts_with(b"x");
             if let Some(name) = value.as_mut().filter(|name| !name.as_bytes().contains(&b'='))
                 && ["genv", "env"].contains(&long)

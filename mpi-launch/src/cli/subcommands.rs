@@ -19,6 +19,24 @@ pub enum Subcommand {
         #[arg(long)]
         json: bool,
     },
+    /// Have a running job take a snapshot, and print its path
+    Checkpoint {
+        /// The job's id or its launcher's process id, as `ps` shows them
+        job: String,
+        /// End the job after the snapshot
+        #[arg(long, visible_alias = "stop")]
+        term: bool,
+    },
+    /// Start a job again from a snapshot
+    Restart(Box<super::restart::Restart>),
+    /// List the snapshots in a folder and check every byte; the status is 1 if one is damaged
+    Snapshots {
+        #[arg(default_value = "snapshots", value_name = "DIR", value_hint = clap::ValueHint::DirPath)]
+        folder: std::path::PathBuf,
+        /// Read only their manifests
+        #[arg(long)]
+        quick: bool,
+    },
     /// Print a shell's completions for this command
     Completions { shell: clap_complete::Shell },
     /// Print the manual page, for `man -l -`
@@ -36,6 +54,9 @@ impl Subcommand {
                 text = table(&Vec::from_iter([heading].into_iter().chain(jobs.into_iter().map(row)))).into();
             }
             Self::Inspect { job, json } => text = super::inspect::describe(&job, json)?.into(),
+            Self::Checkpoint { job, term } => return super::snapshots::checkpoint(&job, term),
+            Self::Restart(restart) => return restart.run(),
+            Self::Snapshots { folder, quick } => return super::snapshots::list(&folder, quick),
             Self::Completions { shell } => {
                 clap_complete::generate(shell, &mut command, "mpi-launch", &mut text)
             }

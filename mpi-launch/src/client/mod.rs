@@ -283,7 +283,7 @@ impl Bootstrap for Client {
         let is_served = match topic {
             Topic::Insight => true,
             // Only a first job can be started again.
-            Topic::Snapshots => false,
+            Topic::Snapshots => !self.is_embedded && self.letter.is_none(),
         };
         if is_served {
             self.say(&FromRank::Report(topic, bytes));

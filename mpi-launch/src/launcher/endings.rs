@@ -18,6 +18,7 @@ impl Supervisor {
         if !self.roster.settle(process, finished) {
             return;
         }
+        self.count_out(process);
         for job in self.roster.jobs_where(|world| world.spawner == Some(process)) {
             self.kill(job, None);
         }

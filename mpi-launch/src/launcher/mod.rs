@@ -8,7 +8,9 @@ mod input;
 mod lines;
 mod output;
 mod reception;
+mod reruns;
 mod roster;
+mod snapshots;
 mod starters;
 mod starting;
 mod supervisor;
@@ -25,10 +27,13 @@ use crate::{Failure, Job, signals, sys};
 use agents::Agents;
 use mpi_core::transport::{Credentials, ProcessId};
 use output::Style;
+use reruns::Runs;
 use roster::World;
+use snapshots::{Desk, Setup};
 use starting::Placed;
 use std::io::{self, IsTerminal};
 use std::path::{PathBuf, absolute};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 use supervisor::Supervisor;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
@@ -59,6 +64,7 @@ enum Event {
     Tick,
     SurveyOver(u64),
     Asked(Request, Answers),
+    Snapshots(snapshots::Timer),
     Suspend,
     GiveUp,
 }
@@ -69,17 +75,25 @@ pub(crate) fn run(job: &Job) -> Result<(), Failure> {
     let own =
         |cause: io::Error| Failure::new(Failure::OF_LAUNCHER, format!("cannot launch the job: {cause}"));
     let programs = first::place(job).map_err(|reason| own(io::Error::other(reason)))?;
+    let mut runs = Runs::new(Setup::of(job, &programs).map_err(|reason| own(io::Error::other(reason)))?);
     if sys::is_ignored(libc::SIGCHLD) {
         sys::restore_default_action(libc::SIGCHLD);
     }
     let bystanders =
         (!job.in_test).then(|| sys::adopt_orphans().map(|()| sys::children())).transpose().map_err(own)?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    // Dropping the runtime closes the links, on which the agents end all that is left.
-    let outcome = runtime.and_then(|runtime| LocalSet::new().block_on(&runtime, supervise(job, programs)));
-    if let Some(bystanders) = bystanders.filter(|_| !matches!(outcome, Ok((_, true)))) {
-        sys::end_descendants(&bystanders);
-    }
+    let outcome = loop {
+        let programs = runs.setup.with_variables(programs.clone());
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        // Dropping the runtime closes the links, on which the agents end all that is left.
+        let outcome = runtime
+            .and_then(|runtime| LocalSet::new().block_on(&runtime, supervise(job, programs, &mut runs)));
+        if let Some(bystanders) = bystanders.as_ref().filter(|_| !matches!(outcome, Ok((_, true)))) {
+            sys::end_descendants(bystanders);
+        }
+        if !matches!(&outcome, Ok((Err(failure), _)) if runs.go_on_after(failure)) {
+            break outcome;
+        }
+    };
     for signal in ENDING_SIGNALS.into_iter().filter(|&signal| !job.in_test && !sys::is_ignored(signal)) {
         sys::restore_default_action(signal);
     }
@@ -87,13 +101,21 @@ pub(crate) fn run(job: &Job) -> Result<(), Failure> {
 }
 
 /// Also returns whether the agent has left nothing on this host.
-async fn supervise(job: &Job, programs: Vec<Placed>) -> io::Result<(Result<(), Failure>, bool)> {
+async fn supervise(
+    job: &Job,
+    programs: Vec<Placed>,
+    runs: &mut Runs,
+) -> io::Result<(Result<(), Failure>, bool)> {
     let ((events, inbox), credentials) = (unbounded_channel(), Credentials::of_new_job()?);
     let first = credentials.me.job();
     if !job.in_test {
-        let events = events.clone();
-        let heard = move |number| _ = events.send(Event::Signal(number));
-        signals::listen(&[libc::SIGTSTP, libc::SIGCONT, libc::SIGUSR1, libc::SIGUSR2], heard)?;
+        let (events, is_called_off) = (events.clone(), runs.is_called_off.clone());
+        let heard = move |number| {
+            is_called_off.fetch_or(ENDING_SIGNALS.contains(&number), Ordering::Relaxed);
+            let _ = events.send(Event::Signal(number));
+        };
+        let usual = [libc::SIGTSTP, libc::SIGCONT, libc::SIGUSR1, libc::SIGUSR2];
+        signals::listen(&Vec::from_iter(runs.setup.signals().chain(usual)), heard)?;
     }
     let requests = events.clone();
     control::serve(first, move |request, answer| _ = requests.send(Event::Asked(request, answer)))?;
@@ -101,21 +123,26 @@ async fn supervise(job: &Job, programs: Vec<Placed>) -> io::Result<(Result<(), F
     let whole = |file: &Option<PathBuf>| file.as_ref().map(absolute).transpose();
     let files = [whole(&job.stdout_file)?, whole(&job.stderr_file)?];
     let for_all = |file: Option<PathBuf>| Some(fill_in(&file.filter(|file| !varies(file))?, "", ""));
-    let style = Style { tagged: job.tag_output, in_test: job.in_test, files: files.clone().map(for_all) };
+    let (is_rerun, stdin_rank) = (runs.earlier > 0, runs.stdin_rank(job));
+    let style =
+        Style { tagged: job.tag_output, in_test: job.in_test, is_rerun, files: files.clone().map(for_all) };
     let mut supervisor =
         Supervisor::new(credentials, Agents::of(job.clone(), events.clone()), &style, events)?;
     supervisor.all_survive = job.survive_failures;
     supervisor.common.output_files = files.map(|file| file.filter(|file| varies(file)));
+    supervisor.snapshots = Desk::new(runs.setup.clone());
+    (supervisor.common.is_rerun, supervisor.common.ignored_signals) =
+        (is_rerun, runs.setup.ignored_signals());
     supervisor.common.spans_hosts = job.hosts.len() > 1;
 
     let shares = supervisor.enrol(first, World::default(), programs);
-    let plan = Plan { binding: job.binding, stdin_rank: job.stdin_rank, ..supervisor.common.clone() };
+    let plan = Plan { binding: job.binding, stdin_rank, ..supervisor.common.clone() };
     supervisor.start(first, shares, plan);
-    let reader = job.stdin_rank.map(|rank| supervisor.roster.member(ProcessId::new(first, rank)).host);
+    let reader = stdin_rank.map(|rank| supervisor.roster.member(ProcessId::new(first, rank)).host);
     supervisor.input =
         reader.and_then(|host| supervisor.roster.agents.mouth(host)).map(input::forward).transpose()?;
     if let Some(limit) = job.timeout {
-        supervisor.after(limit, Event::TimedOut(limit));
+        supervisor.after(limit.saturating_sub(runs.began.elapsed()), Event::TimedOut(limit));
     }
     supervisor.after(watch::TICK, Event::Tick);
     if io::stderr().is_terminal() {
@@ -123,8 +150,8 @@ async fn supervise(job: &Job, programs: Vec<Placed>) -> io::Result<(Result<(), F
     }
     let result = supervisor.run(inbox).await;
     let is_over = supervisor.roster.running().next().is_none();
-    Ok((
-        result,
-        supervisor.roster.agents.close(if is_over { CLOSING_TIME } else { CLOSING_TIME_IN_HASTE }).await,
-    ))
+    let is_clean =
+        supervisor.roster.agents.close(if is_over { CLOSING_TIME } else { CLOSING_TIME_IN_HASTE }).await;
+    runs.note_end(supervisor);
+    Ok((result, is_clean))
 }

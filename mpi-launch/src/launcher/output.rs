@@ -54,6 +54,8 @@ struct Piece {
 pub(super) struct Style {
     pub tagged: bool,
     pub in_test: bool,
+    /// The job has run before, so its files are not emptied.
+    pub is_rerun: bool,
     /// By stream, a file for all ranks.
     pub files: [Option<PathBuf>; 2],
 }
@@ -104,7 +106,7 @@ impl Output {
         let identity = |stream: &dyn AsFd| rustix::fs::fstat(stream).map(|file| (file.st_dev, file.st_ino));
         let shared = style.in_test || identity(&io::stdout()) == identity(&io::stderr());
         let own = if shared { out.clone() } else { start(Destination::Stderr)? };
-        let to_file = |path: &PathBuf| start(Destination::File(open_output(path, true)?));
+        let to_file = |path: &PathBuf| start(Destination::File(open_output(path, !style.is_rerun)?));
         let out = style.files[0].as_ref().map_or(Ok(out), to_file)?;
         let err = match &style.files[1] {
             Some(_) if style.files[0] == style.files[1] => out.clone(),

@@ -123,6 +123,7 @@ impl Starter {
         // Ctrl-C is for the launcher alone, which needs the starter to end the job in good order.
         command.stdin(Stdio::piped()).stdout(its_output.try_clone()?).stderr(its_output).process_group(0);
         sys::die_with_this_thread(&mut command);
+        sys::ignore_signals(&mut command, crate::protocol::WARNING_SIGNALS.into());
         let mut child = tokio::process::Command::from(command).kill_on_drop(true).spawn()?;
         let mut output = BufReader::new(pipe::Receiver::from_owned_fd(OwnedFd::from(output))?);
         // The agents end when this is closed.

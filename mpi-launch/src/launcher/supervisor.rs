@@ -5,11 +5,12 @@ use super::endings::GRACE_AFTER_FAILURE;
 use super::input::Taken;
 use super::output::{Output, Style, Voice};
 use super::roster::Roster;
+use super::snapshots::Desk;
 use super::verdict::{self, Ending, Reach};
 use super::watch::{Purpose, Watch};
 use super::{Event, Events};
 use crate::control::JobStatus;
-use crate::protocol::{FromRank, Plan, ToLauncher};
+use crate::protocol::{ENDING_SIGNALS, FromRank, Plan, ToLauncher};
 use crate::{Failure, Program};
 use mpi_core::transport::{Credentials, ProcessId};
 use rustix::process::{Signal, getpid, kill_process};
@@ -52,7 +53,9 @@ pub(super) struct Supervisor {
     /// A spawned rank has succeeded after all ranks of the first job had died.
     pub has_heir: bool,
     /// A signal or the time limit has told the ranks to end.
-    asked_to_end: bool,
+    pub asked_to_end: bool,
+    pub is_output_closed: bool,
+    pub snapshots: Desk,
     /// Ctrl-Z has come, and nothing has continued the job since.
     suspending: bool,
 }
@@ -76,6 +79,8 @@ impl Supervisor {
             first_death: None,
             has_heir: false,
             asked_to_end: false,
+            is_output_closed: false,
+            snapshots: Desk::default(),
             suspending: false,
         })
     }
@@ -85,8 +90,10 @@ impl Supervisor {
             match event {
                 Event::Agent(host, message) => self.hear(host, message),
                 Event::AgentGone(host, failure) => self.on_agent_gone(host, &failure),
+                Event::Signal(number) if self.takes_as_warning(number) => {}
                 Event::Signal(number) => self.on_signal(number),
                 Event::OutputClosed(cause) => {
+                    self.is_output_closed = true;
                     let broken_pipe = cause.kind() == io::ErrorKind::BrokenPipe;
                     let status = if broken_pipe { 128 + libc::SIGPIPE as u8 } else { Failure::OF_LAUNCHER };
                     let failure = Failure::new(status, format!("cannot write the job's output: {cause}"));
@@ -109,6 +116,7 @@ impl Supervisor {
                 Event::GiveUp => return self.give_up(),
                 Event::Tick => self.on_tick(),
                 Event::SurveyOver(number) => self.end_survey(number),
+                Event::Snapshots(timer) => self.on_snapshot_timer(timer),
                 Event::SlowStart => self.show_progress(),
                 Event::Asked(request, answers) => self.on_request(request, answers),
             }
@@ -131,6 +139,8 @@ impl Supervisor {
                 self.output.as_ref().inspect(|output| output.print(voice, bytes, agent));
             }
             ToLauncher::InputTaken => self.input.iter().for_each(Taken::notify),
+            ToLauncher::Signalled(number)
+                if self.takes_as_warning(number) || !ENDING_SIGNALS.contains(&number) => {}
             ToLauncher::Signalled(number) => self.end_as_asked(&verdict::signalled(number), number),
             ToLauncher::Failed(job, failure) => self.fail(job, failure),
             ToLauncher::Done(job) => self.on_done(job, host),

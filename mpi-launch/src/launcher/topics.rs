@@ -11,7 +11,7 @@ impl Supervisor {
     pub fn on_report(&mut self, process: ProcessId, topic: Topic, report: &Bytes) {
         match topic {
             Topic::Insight => self.on_insight(process, report),
-            Topic::Snapshots => {}
+            Topic::Snapshots => self.on_snapshot_report(process, report),
         }
     }
 
@@ -19,6 +19,7 @@ impl Supervisor {
         match request {
             Request::Inspect => self.begin_survey(super::watch::Purpose::Inspect(answers)),
             Request::Status => _ = answers.send(Reply::Status(self.status())),
+            Request::Checkpoint { stop } => self.on_checkpoint_request(stop, answers),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The `mpi-launch` command, run as a user runs it. This program is also the ranks' program.
 
+mod checkpoints;
 mod endings;
 mod families;
 mod foreign;
@@ -9,6 +10,7 @@ mod options;
 mod pmi_server;
 mod programs;
 mod run;
+mod saving;
 mod script;
 mod spawning;
 mod streams;
@@ -36,6 +38,7 @@ fn main() -> ExitCode {
         })
     };
     let trials = [
+        checkpoints::TESTS,
         endings::TESTS,
         families::TESTS,
         foreign::TESTS,

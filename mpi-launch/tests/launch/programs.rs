@@ -16,6 +16,7 @@ pub fn main() -> ExitCode {
     match &*name() {
         "script" => crate::script::main(),
         "outlives_a_death" => outlives_a_death(),
+        "saving" => crate::saving::main(),
         "embedded" => {
             let universe = block_on(Universe::init()).unwrap();
             println!("{} ranks", block_on(universe.world().all_reduce(1, op::sum)).unwrap());
