@@ -7,8 +7,13 @@ use crate::remote::Invitation;
 use crate::sys;
 use rustix::process::{Pid, Signal, kill_process};
 use std::io;
+use std::time::Duration;
 use tokio::io::AsyncWriteExt;
 use tokio::sync::oneshot;
+use tokio::time::timeout;
+
+/// An agent that takes longer is stopped or stuck.
+const CLEAN_UP_TIME: Duration = Duration::from_secs(1);
 
 /// Returns when the agent has ended, or whatever started this process has.
 pub(super) async fn keep() -> io::Result<()> {
@@ -30,5 +35,8 @@ pub(super) async fn keep() -> io::Result<()> {
         drop(open);
     })?;
     tokio::select! { _ = agent.wait() => {}, _ = closed => {} }
+    // The agent ends the ranks itself, since a scheduler may kill this process at any moment now.
+    drop(link);
+    let _ = timeout(CLEAN_UP_TIME, agent.wait()).await;
     Ok(())
 }
