@@ -32,6 +32,10 @@ struct Readme;
 #[doc = include_str!("../docs/dynamic.md")]
 struct Dynamic;
 
+#[cfg(doctest)]
+#[doc = include_str!("../docs/checkpoints.md")]
+struct Checkpoints;
+
 mod background;
 pub mod conformance;
 #[doc(hidden)]
