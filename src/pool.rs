@@ -3,8 +3,10 @@
 use crate::{Any, Comm, Command, Error, ErrorKind, InterComm, Result};
 use futures::future::try_join_all;
 use futures::{Stream, StreamExt};
+use mpi_core::insight::{Located, excuse_unreceived};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use std::panic::Location;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::task::coop::unconstrained;
@@ -94,43 +96,72 @@ impl Pool {
     ///
     /// From its first poll it is a [request](crate::Endpoint::start), so a future that is left alone holds
     /// no worker for longer than its task takes.
-    pub async fn run<R>(&self, task: impl Serialize + Send + 'static) -> Result<R>
+    #[track_caller]
+    pub fn run<R>(&self, task: impl Serialize + Send + 'static) -> impl Future<Output = Result<R>>
     where
         R: DeserializeOwned + Send + 'static,
     {
-        self.crew.owner.start(self.crew.clone().run(task, self.attempts)).await
+        self.run_at(task, Location::caller())
+    }
+
+    async fn run_at<R>(
+        &self,
+        task: impl Serialize + Send + 'static,
+        source: &'static Location<'static>,
+    ) -> Result<R>
+    where
+        R: DeserializeOwned + Send + 'static,
+    {
+        self.crew.owner.start(self.crew.clone().run(task, self.attempts, source)).at(source).await
     }
 
     /// The results of `tasks`, in their order. A task that fails gives an error in its place, and the rest go
     /// on. Dropping the stream kills the workers that are busy with it.
+    #[track_caller]
     pub fn map<R: DeserializeOwned + Send + 'static>(
         &self,
         tasks: impl Stream<Item: Serialize + Send + 'static>,
     ) -> impl Stream<Item = Result<R>> {
-        tasks.map(|task| self.run(task)).buffered(self.workers.saturating_mul(LOOKAHEAD))
+        let source = Location::caller();
+        tasks.map(move |task| self.run_at(task, source)).buffered(self.workers.saturating_mul(LOOKAHEAD))
     }
 
     /// A worker's side: answers tasks until the pool is dropped or its rank has finished. Dropping the
     /// future leaves the task in hand unanswered, until this process ends and another worker gets it.
-    pub async fn serve<T: DeserializeOwned, R: Serialize>(
+    #[track_caller]
+    pub fn serve<T: DeserializeOwned, R: Serialize>(
+        parent: InterComm,
+        work: impl AsyncFnMut(T) -> R,
+    ) -> impl Future<Output = Result<()>> {
+        excuse_unreceived(&parent);
+        Self::serve_at(parent, work, Location::caller())
+    }
+
+    async fn serve_at<T: DeserializeOwned, R: Serialize>(
         parent: InterComm,
         mut work: impl AsyncFnMut(T) -> R,
+        source: &'static Location<'static>,
     ) -> Result<()> {
         loop {
-            match parent.probe(0, Any).await {
+            match parent.probe(0, Any).at(source).await {
                 Ok(status) if status.tag() == TASK => {}
-                Ok(_) => return parent.recv::<()>(0, STOP).await.map(drop),
+                Ok(_) => return parent.recv::<()>(0, STOP).at(source).await.map(drop),
                 Err(error) if error.kind() != ErrorKind::PeerFinished => return Err(error),
                 _ => return Ok(()),
             }
-            let (task, _) = parent.recv(0, TASK).await?;
-            parent.send(0, TASK, &work(task).await).await?;
+            let (task, _) = parent.recv(0, TASK).at(source).await?;
+            parent.send(0, TASK, &work(task).await).at(source).await?;
         }
     }
 }
 
 impl Crew {
-    async fn run<R: DeserializeOwned>(self: Arc<Self>, task: impl Serialize, attempts: usize) -> Result<R> {
+    async fn run<R: DeserializeOwned>(
+        self: Arc<Self>,
+        task: impl Serialize,
+        attempts: usize,
+        source: &'static Location<'static>,
+    ) -> Result<R> {
         // Whichever task drives this request may have used up its budget.
         let vacancy = unconstrained(self.vacancies.acquire()).await.expect("it is never closed");
         let mut busy = Busy { worker: None, _vacancy: vacancy };
@@ -142,9 +173,9 @@ impl Crew {
                 Some(worker) => busy.worker.insert(worker),
                 None => busy.worker.insert(self.hire().await?),
             };
-            let sending = worker.send(0, TASK, &task);
+            let sending = worker.send(0, TASK, &task).at(source);
             let answer = match sending.await {
-                Ok(()) => worker.recv(0, TASK).await,
+                Ok(()) => worker.recv(0, TASK).at(source).await,
                 Err(error) => Err(error),
             };
             attempt += 1;
@@ -169,7 +200,10 @@ impl Crew {
 
     /// On a communicator of its own, which a dropped spawn poisons.
     async fn hire(&self) -> Result<InterComm> {
-        self.owner.alone()?.spawn(0, self.command.clone(), 1).await
+        let worker = self.owner.alone()?.spawn(0, self.command.clone(), 1).await?;
+        // Nobody takes the answer to a task that has been dropped.
+        excuse_unreceived(&worker);
+        Ok(worker)
     }
 
     fn idle(&self) -> MutexGuard<'_, Vec<InterComm>> {

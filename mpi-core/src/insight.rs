@@ -6,6 +6,7 @@ use crate::transport::ProcessId;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use std::fmt;
+use std::panic::Location;
 use std::time::Instant;
 
 /// Has a rank record its time. It holds the number of [`Event`]s to keep, which may be 0.
@@ -36,12 +37,18 @@ pub enum Answer {
 pub struct Portrait {
     /// The oldest of them, if there are very many.
     pub operations: Vec<Operation>,
-    /// Of all.
+    /// Of all, without the awaiting of requests.
     pub operation_count: usize,
     /// The oldest of them, if there are very many kinds.
     pub unreceived: Vec<Unreceived>,
     /// With the ranks that it has dealt with.
     pub traffic: Vec<Traffic>,
+    /// The ranks from which a receive of its is getting a long message.
+    pub arriving: Vec<ProcessId>,
+    /// What has come of all messages that are not whole yet.
+    pub partial_bytes: u64,
+    /// The other jobs that it has a communicator with.
+    pub tied_jobs: Vec<u64>,
     /// For each communicator, the number of collectives that this rank has called.
     pub collectives: Vec<(Communicator, u32)>,
     /// Where it last called the library.
@@ -54,11 +61,10 @@ pub struct Portrait {
 pub type Communicator = String;
 
 /// One that is pending.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Operation {
     /// `send`, `receive`, `probe`, or a collective's name and the like.
     pub kind: String,
-
     /// `None` for any.
     pub peer: Option<ProcessId>,
     /// `None` for any, and in a collective.
@@ -73,6 +79,13 @@ pub struct Operation {
     pub source: String,
     /// It runs in the background, and nothing has to be waiting for it.
     pub is_request: bool,
+}
+
+impl Operation {
+    /// It only says that the program awaits the requests that were made at its line.
+    pub fn is_await(&self) -> bool {
+        self.kind == "request"
+    }
 }
 
 /// Messages of one kind that have arrived and not been received.
@@ -118,6 +131,10 @@ pub struct Recording {
     pub sites: Vec<Site>,
     /// With the ranks that it has dealt with.
     pub traffic: Vec<Traffic>,
+    /// With those that it has forgotten since its last recording.
+    pub former_traffic: Vec<Traffic>,
+    /// The oldest of the calls that have not returned, each as a site of its own.
+    pub unfinished: Vec<Site>,
     /// The newest [`Event`]s, in the order of their ends.
     pub events: Bytes,
     /// How many older ones there was no room for.
@@ -166,6 +183,18 @@ impl Event {
 pub(crate) fn source(file: &str, line: u32) -> String {
     let is_own = file.starts_with(file!().trim_end_matches("insight.rs"));
     if is_own { "(async-mpi)".into() } else { format!("{file}:{line}") }
+}
+
+/// A future that the library may await on behalf of a line of the user's.
+pub trait Located {
+    /// Shows it at that line.
+    #[must_use]
+    fn at(self, source: &'static Location<'static>) -> Self;
+}
+
+/// Keeps `finalize` from reporting the messages of a communicator that only the library uses.
+pub fn excuse_unreceived(on: &Endpoint) {
+    on.channel.engine.with(|state| state.excuse_unreceived(on.channel.membership.context));
 }
 
 /// Whether this rank records a timeline.

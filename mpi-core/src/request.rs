@@ -114,6 +114,15 @@ impl<T> Request<T> {
     }
 }
 
+impl<T> crate::insight::Located for Request<T> {
+    fn at(mut self, line: &'static Location<'static>) -> Self {
+        if let Progress::Running { source, .. } = &mut self.0 {
+            *source = line;
+        }
+        self
+    }
+}
+
 impl<T> Future for Request<T> {
     type Output = Result<T>;
 

@@ -39,7 +39,7 @@ pub(super) struct Call {
     label: Label,
     root: Option<usize>,
     finished: bool,
-    source: &'static Location<'static>,
+    pub source: &'static Location<'static>,
 }
 
 impl Call {

@@ -6,6 +6,7 @@ use crate::buffer::bytes_of;
 use crate::codec::Encoding;
 use crate::datatype::Datatype;
 use crate::engine::{BufferSink, Encoded, Probe, Receipt, Receive, Sink, Transmit, ValueSink, VecSink, Wait};
+use crate::insight::Located;
 use crate::request::{Outcome, Undo};
 use crate::{Buffer, ErrorKind, Result, Source, Status, Tag};
 use bytemuck::Pod;
@@ -13,6 +14,7 @@ use bytes::Bytes;
 use futures::Stream;
 use serde::de::DeserializeOwned;
 use std::marker::PhantomData;
+use std::panic::Location;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -139,13 +141,31 @@ impl<T: DeserializeOwned> Future for RecvValue<T> {
     }
 }
 
+impl Located for SendValue {
+    fn at(self, source: &'static Location<'static>) -> Self {
+        Self(self.0.at(source))
+    }
+}
+
+impl Located for Probing {
+    fn at(self, source: &'static Location<'static>) -> Self {
+        Self(self.0.at(source))
+    }
+}
+
+impl<T> Located for RecvValue<T> {
+    fn at(self, source: &'static Location<'static>) -> Self {
+        Self(self.0.at(source), PhantomData)
+    }
+}
+
 /// See [`Endpoint::incoming`].
 #[must_use = "a stream does nothing unless it is polled"]
 pub struct Incoming<T> {
     /// `None` once the stream has ended.
     pub(super) from: Option<(Endpoint, Source, Tag)>,
     pub(super) next: Option<RecvValue<T>>,
-    pub(super) source: &'static std::panic::Location<'static>,
+    pub(super) source: &'static Location<'static>,
 }
 
 impl<T: DeserializeOwned> Stream for Incoming<T> {
@@ -154,7 +174,7 @@ impl<T: DeserializeOwned> Stream for Incoming<T> {
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         let this = self.get_mut();
         let Some((endpoint, from, tag)) = &this.from else { return Poll::Ready(None) };
-        let receive = || RecvValue(endpoint.recv::<T>(*from, *tag).0.at(this.source), PhantomData);
+        let receive = || endpoint.recv::<T>(*from, *tag).at(this.source);
         let received = ready!(Pin::new(this.next.get_or_insert_with(receive)).poll(cx));
         this.next = None;
         if received.is_err() {

@@ -8,6 +8,7 @@ use crate::comm::Channel;
 use crate::engine::{About, Deed};
 use futures::channel::oneshot;
 use futures::future::{Either, select};
+use std::panic::Location;
 use std::pin::pin;
 
 /// Waits until its closure gives a value. Whatever may change its answer has to wake all waiters.
@@ -32,11 +33,23 @@ impl<T, F: FnMut(&mut State) -> Option<T>> Operation for Until<F, T> {
 }
 
 impl Channel {
+    #[track_caller]
     pub fn until<T: Send>(
         &self,
         answer: impl FnMut(&mut State) -> Option<T> + Send,
     ) -> impl Future<Output = Result<T>> + Send {
-        Wait::new(self, Until(answer, None)).then(|_, until| until.1.take().expect("it has succeeded"))
+        self.until_at(Location::caller(), answer)
+    }
+
+    /// The same, for a wait that is shown at a line of the user's.
+    pub fn until_at<T: Send>(
+        &self,
+        source: &'static Location<'static>,
+        answer: impl FnMut(&mut State) -> Option<T> + Send,
+    ) -> impl Future<Output = Result<T>> + Send {
+        Wait::new(self, Until(answer, None))
+            .at(source)
+            .then(|_, until| until.1.take().expect("it has succeeded"))
     }
 
     /// Asks each of `peers` to confirm that every frame sent so far has arrived. The future waits

@@ -80,6 +80,10 @@ impl Foreigners {
         !self.by_job.is_empty()
     }
 
+    pub fn tied_jobs(&self) -> Vec<u64> {
+        self.by_job.keys().copied().collect()
+    }
+
     pub fn is_untied(&self, peer: PeerId) -> bool {
         self.get(peer).is_some_and(|foreigner| foreigner.ties == 0)
     }
@@ -164,7 +168,12 @@ impl State {
                 self.foreigners.current.get(&it.id) != Some(&peer)
                     && it.contact.as_ref().is_none_or(|contact| Arc::strong_count(contact) == 1)
             };
-            freed.extend(slot.take_if(is_spent).map(|_| peer));
+            if let Some(spent) = slot.take_if(is_spent) {
+                freed.push(peer);
+                if let Some((recorder, gone)) = self.recorder.as_mut().zip(self.peers.find(peer)) {
+                    recorder.keep_traffic(gone.traffic(spent.id));
+                }
+            }
         }
         if !freed.is_empty() {
             self.discard_messages_of(&freed);

@@ -55,7 +55,10 @@ impl State {
             earlier.map_or((missed, None), |(first, error)| (first, Some(error)))
         });
         let graves = &mut self.graves;
-        push_and_evict(&mut graves.order, context).map(|oldest| graves.by_context.remove(&oldest));
+        if let Some(oldest) = push_and_evict(&mut graves.order, context) {
+            graves.by_context.remove(&oldest);
+            self.forsaken.excused.remove(&oldest);
+        }
         graves.by_context.insert(context, Grave { standing, ends });
         graves.last_living = None;
         for lane in Lane::ALL {

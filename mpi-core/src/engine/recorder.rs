@@ -1,9 +1,10 @@
 //! Recording where a rank's time goes, in bounded memory. It is off unless the launcher asks for it.
 
 use super::frame::Lane;
-use super::waiters::About;
+use super::portrait::foremost;
+use super::waiters::{About, Waiter};
 use super::{PeerId, State};
-use crate::insight::{Event, RECORD_VARIABLE, Recording, Site};
+use crate::insight::{Event, RECORD_VARIABLE, Recording, Site, Traffic};
 use hashbrown::HashMap;
 use std::collections::VecDeque;
 use std::time::{Instant, SystemTime};
@@ -66,6 +67,11 @@ impl Recorder {
             self.waited_until = now;
         }
         self.stretch(about.name(), (about.source.file(), about.source.line()), false, began, now);
+    }
+
+    /// For a peer that is being forgotten.
+    pub fn keep_traffic(&mut self, traffic: Traffic) {
+        self.totals.former_traffic.push(traffic);
     }
 
     #[inline]
@@ -169,11 +175,28 @@ impl State {
     /// The events are returned apart, to be copied outside the lock.
     pub(super) fn take_recording(&mut self) -> Option<(Recording, VecDeque<Event>)> {
         let traffic = self.recorder.is_some().then(|| self.traffic())?;
-        let waiting_since =
-            self.waiters.all().filter(|waiter| !waiter.in_request).map(|waiter| waiter.began).min();
+        let waiting_since = self
+            .waiters
+            .all()
+            .filter(|waiter| !waiter.in_request && waiter.began > 0)
+            .map(|waiter| waiter.began)
+            .min();
         let recorder = self.recorder.as_mut()?;
         let nanoseconds = recorder.now();
-        let mut recording = Recording { nanoseconds, traffic, ..recorder.totals.clone() };
+        let site = |Waiter { about, began, .. }: &Waiter| Site {
+            name: about.name().into(),
+            source: crate::insight::source(about.source.file(), about.source.line()),
+            is_span: false,
+            calls: 1,
+            nanoseconds: nanoseconds - began,
+            longest_nanoseconds: nanoseconds - began,
+        };
+        // A receive that was posted in its absence has no time yet.
+        let begun = self.waiters.all().filter(|waiter| waiter.began > 0);
+        let unfinished = foremost(begun, |waiter| waiter.began).into_iter().map(site).collect();
+        let former_traffic = std::mem::take(&mut recorder.totals.former_traffic);
+        let mut recording =
+            Recording { nanoseconds, traffic, former_traffic, unfinished, ..recorder.totals.clone() };
         recording.waiting_nanoseconds +=
             waiting_since.map_or(0, |since| nanoseconds - since.max(recorder.waited_until));
         Some((recording, std::mem::replace(&mut recorder.events, VecDeque::with_capacity(recorder.capacity))))

@@ -12,6 +12,7 @@ use super::outbound::Transfer;
 use super::patience::Patience;
 use super::peer::{Peer, Peers, Phase};
 use super::poison::Poisons;
+use super::portrait::Forsaken;
 use super::ports::Ports;
 use super::recorder::Recorder;
 use super::slots::Slots;
@@ -19,7 +20,6 @@ use super::standing::Revocations;
 use super::waiters::Waiters;
 use crate::Bootstrap;
 use crate::comm::Membership;
-use crate::insight::Unreceived;
 use crate::transport::{Link, MemoryLink};
 use hashbrown::HashMap;
 use std::panic::Location;
@@ -63,7 +63,7 @@ pub(crate) struct State {
     pub(super) recorder: Option<Box<Recorder>>,
     pub(super) last_call: Option<&'static Location<'static>>,
     /// Messages that were dropped with their communicators.
-    pub(super) forsaken: Vec<Unreceived>,
+    pub(super) forsaken: Forsaken,
     pub(super) cuts: Cuts,
     pub(super) revocations: Revocations,
     pub(super) poisons: Poisons,
@@ -106,7 +106,7 @@ impl State {
             ports: Ports::new(),
             recorder: Recorder::if_asked(),
             last_call: None,
-            forsaken: Vec::new(),
+            forsaken: Forsaken::default(),
             cuts: Cuts::default(),
             revocations: Revocations::new(),
             poisons: Poisons::default(),

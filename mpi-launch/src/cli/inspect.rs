@@ -43,7 +43,7 @@ fn to_json(survey: &Survey) -> Value {
             "job": subject.name.job, "rank": subject.name.rank, "host": subject.host, "state": state,
             "last_call": portrait.last_call,
             "operation_count": portrait.operation_count,
-            "operations": Value::from_iter(portrait.operations.iter().map(operation)),
+            "operations": Value::from_iter(portrait.operations.iter().filter(|it| !it.is_await()).map(operation)),
             "unreceived": Value::from_iter(portrait.unreceived.iter().map(unreceived)),
             "traffic": Value::from_iter(portrait.traffic.iter().map(traffic)),
         })

@@ -2,7 +2,7 @@
 
 use super::listing::{call, doing};
 use super::survey::{Name, Subject, Survey, titles};
-use mpi_core::insight::Operation;
+use mpi_core::insight::{Operation, Portrait};
 use mpi_core::transport::ProcessId;
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -21,6 +21,12 @@ struct Wait<'a> {
     needs_absentees: bool,
 }
 
+impl Wait<'_> {
+    fn is_receive(&self) -> bool {
+        matches!(&*self.operation.kind, "receive" | "probe")
+    }
+}
+
 impl Survey {
     /// What looks wrong, as sentences that name ranks and source lines.
     pub fn diagnosis(&self) -> Vec<String> {
@@ -30,6 +36,7 @@ impl Survey {
             self.unreached_collectives(&waits),
             self.cycles(&waits),
             self.laggards(&waits),
+            self.listeners(&waits),
         ];
         kinds.into_iter().flat_map(|findings| shortened(findings, "and {} more like this")).collect()
     }
@@ -37,7 +44,7 @@ impl Survey {
     fn waits(&self) -> Vec<Wait<'_>> {
         let (mut absentees, mut waits) = (HashMap::new(), Vec::new());
         for (rank, subject) in self.in_order() {
-            for operation in subject.awaited().filter(|operation| operation.seconds >= SHORTEST_SECONDS) {
+            for (operation, _) in subject.awaited().filter(|&(_, seconds)| seconds >= SHORTEST_SECONDS) {
                 let key = operation.collective.map(|number| (&operation.communicator, number));
                 let absent = key
                     .map(|key| absentees.entry(key).or_insert_with(|| self.absentees(key.0, key.1)).clone());
@@ -73,8 +80,9 @@ impl Survey {
                 call(operation, |peer| self.title(peer))
             ))
         };
-        let receives = waits.iter().filter(|wait| matches!(&*wait.operation.kind, "receive" | "probe"));
-        receives.filter_map(find).collect()
+        let mut findings = Vec::from_iter(waits.iter().filter(|wait| wait.is_receive()).filter_map(find));
+        findings.dedup();
+        findings
     }
 
     fn unreached_collectives(&self, waits: &[Wait]) -> Vec<String> {
@@ -101,7 +109,7 @@ impl Survey {
 
     fn cycles(&self, waits: &[Wait]) -> Vec<String> {
         let mut edges = HashMap::<_, Vec<_>>::new();
-        for wait in waits {
+        for wait in waits.iter().filter(|wait| !self.is_getting_its_message(wait)) {
             edges
                 .entry(wait.rank)
                 .or_default()
@@ -126,6 +134,35 @@ impl Survey {
         }
         cycles.dedup();
         cycles
+    }
+
+    /// The two ends of a long transfer wait for each other too, but not in vain.
+    fn is_getting_its_message(&self, wait: &Wait) -> bool {
+        let arriving = self.ranks[&wait.rank].portrait().map_or(&[][..], |portrait| &portrait.arriving);
+        let Operation { kind, peer, .. } = wait.operation;
+        kind != "send" && !wait.needs_absentees && peer.is_some_and(|peer| arriving.contains(&peer))
+    }
+
+    /// Receives from any rank, when none is left to send.
+    fn listeners(&self, waits: &[Wait]) -> Vec<String> {
+        let may_send = |subject: &Subject| {
+            let is_tied_outside = |job: &u64| !self.ranks.contains_key(&ProcessId::new(*job, 0));
+            let is_open = |it: &Portrait| !it.arriving.is_empty() || it.tied_jobs.iter().any(is_tied_outside);
+            !subject.has_ended() && subject.seconds_waited() < SHORTEST_SECONDS
+                || subject.portrait().is_some_and(is_open)
+        };
+        if self.ranks.values().any(may_send) {
+            return Vec::new();
+        }
+        let mut by_line = BTreeMap::<_, Vec<Name>>::new();
+        for wait in waits.iter().filter(|wait| wait.is_receive() && wait.operation.peer.is_none()) {
+            by_line.entry(&wait.operation.source).or_default().push(wait.name);
+        }
+        let describe = |(source, mut names): (_, Vec<Name>)| {
+            names.dedup();
+            format!("{} waiting at {source} for any rank, but every rank waits or has ended", are(&names))
+        };
+        by_line.into_iter().map(describe).collect()
     }
 
     fn describe_cycle(&self, cycle: &[&Wait]) -> String {
@@ -173,4 +210,46 @@ fn shortened(mut lines: Vec<String>, rest: &str) -> Vec<String> {
         lines.push(rest.replace("{}", &left_out.to_string()));
     }
     lines
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::insight::Standing;
+
+    fn operation(kind: &str, peer: usize, source: &str, is_request: bool) -> Operation {
+        let (kind, peer, source) = (kind.into(), Some(ProcessId::new(1, peer)), source.into());
+        Operation { kind, peer, source, is_request, seconds: 9.0, ..Operation::default() }
+    }
+
+    fn has_cycle(portraits: [Portrait; 2]) -> bool {
+        let subject = |(rank, portrait)| {
+            let (name, standing) = (Name { job: 0, rank }, Standing::Running(portrait));
+            (ProcessId::new(1, rank), Subject { name, host: "here".into(), standing })
+        };
+        let survey = Survey { ranks: portraits.into_iter().enumerate().map(subject).collect() };
+        survey.diagnosis().iter().any(|finding| finding.contains("each other"))
+    }
+
+    fn in_calls(operations: &[Operation]) -> Portrait {
+        Portrait { operations: operations.into(), ..Portrait::default() }
+    }
+
+    #[test]
+    fn a_long_transfer_is_no_cycle() {
+        let [sender, receiver] =
+            [("send", 1), ("receive", 0)].map(|(kind, peer)| in_calls(&[operation(kind, peer, "a", false)]));
+        assert!(has_cycle([sender.clone(), receiver.clone()]));
+        assert!(!has_cycle([sender, Portrait { arriving: vec![ProcessId::new(1, 0)], ..receiver }]));
+    }
+
+    #[test]
+    fn only_the_request_that_is_awaited_closes_a_cycle() {
+        let awaiting = |line| {
+            let requests = [operation("receive", 1, "a", true), operation("receive", 7, "b", true)];
+            let first = in_calls(&[&requests[..], &[operation("request", 0, line, false)]].concat());
+            [first, in_calls(&[operation("receive", 0, "c", false)])]
+        };
+        assert!(has_cycle(awaiting("a")) && has_cycle(awaiting("a start")) && !has_cycle(awaiting("b")));
+    }
 }

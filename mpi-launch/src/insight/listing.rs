@@ -21,15 +21,17 @@ pub(super) fn call(operation: &Operation, title: impl Fn(ProcessId) -> String) -
         "send" => details("to"),
         "receive" | "probe" => details("from"),
         "finalize" => return kind.clone(),
+        "wait" => " for another job or for the library".into(),
         _ => String::new(),
     };
-    format!("{kind}{details} on {communicator} at {source}")
+    let article = if kind == "wait" { "a " } else { "" };
+    format!("{article}{kind}{details} on {communicator} at {source}")
 }
 
 /// What follows a rank's name in a sentence.
 pub(super) fn doing(subject: &Subject, title: impl Fn(ProcessId) -> String) -> String {
     match (&subject.standing, subject.awaited().next()) {
-        (_, Some(operation)) => format!("is in {}", call(operation, title)),
+        (_, Some((operation, _))) => format!("is in {}", call(operation, title)),
         (Standing::Running(portrait), None) => match &portrait.last_call {
             Some(source) => format!("is in its own code, after its call at {source}"),
             None => "is in its own code, and has made no call yet".into(),
@@ -69,8 +71,9 @@ impl Survey {
             Vec::from_iter(subject.awaited().next().is_none().then(|| (doing(subject, title), 0.0)));
         let Some(portrait) = subject.portrait() else { return lines };
         let mut last = None;
-        for operation in portrait.operations.iter().take(MOST_LINES) {
-            let verb = if operation.is_request { "has a request:" } else { "is in" };
+        for operation in portrait.operations.iter().filter(|it| !it.is_await()).take(MOST_LINES) {
+            let is_awaited = subject.awaited().any(|(it, _)| std::ptr::eq(it, operation));
+            let verb = if is_awaited { "is in" } else { "has a request:" };
             let line = format!("{verb} {}", call(operation, title));
             // A collective may wait for several ranks.
             lines.extend(

@@ -60,18 +60,34 @@ impl Subject {
         if let Standing::Running(portrait) = &self.standing { Some(portrait) } else { None }
     }
 
-    /// The operations that its program waits for. A request counts only while one is awaited.
-    pub(super) fn awaited(&self) -> impl Iterator<Item = &Operation> {
+    /// The operations that its program waits for, each with the seconds for which it has.
+    pub(super) fn awaited(&self) -> impl Iterator<Item = (&Operation, f64)> {
         let all = self.portrait().map_or(&[][..], |portrait| &portrait.operations);
-        let is_await = |operation: &Operation| operation.kind == "request";
-        let awaits_request = all.iter().any(|operation| is_await(operation) && !operation.is_request);
-        all.iter().filter(move |operation| !is_await(operation) && (awaits_request || !operation.is_request))
+        let operations = || all.iter().filter(|operation| !operation.is_await());
+        // A request is known by its line. The calls inside a `start` have other lines, so that may be any.
+        let is_vague =
+            |awaiting: &Operation| !operations().any(|it| it.is_request && it.source == awaiting.source);
+        let awaits = Vec::from_iter(
+            all.iter().filter(|it| it.is_await() && !it.is_request).map(|it| (it, is_vague(it))),
+        );
+        operations().filter_map(move |operation| {
+            if !operation.is_request {
+                return Some((operation, operation.seconds));
+            }
+            let its_awaits =
+                awaits.iter().filter(|(it, is_vague)| *is_vague || it.source == operation.source);
+            Some((operation, its_awaits.map(|(it, _)| it.seconds).reduce(f64::max)?.min(operation.seconds)))
+        })
     }
 
     /// For how long it has waited for other ranks of the run.
     pub(crate) fn seconds_waited(&self) -> f64 {
-        let for_ranks = self.awaited().filter(|operation| operation.kind != "wait");
-        for_ranks.map(|operation| operation.seconds).fold(0.0, f64::max)
+        let for_ranks = self.awaited().filter(|(operation, _)| operation.kind != "wait");
+        for_ranks.map(|(_, seconds)| seconds).fold(0.0, f64::max)
+    }
+
+    pub(crate) fn has_ended(&self) -> bool {
+        matches!(self.standing, Standing::Finished | Standing::Dead)
     }
 }
 

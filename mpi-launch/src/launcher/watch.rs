@@ -1,7 +1,7 @@
 //! Asking the ranks what they do: for `inspect`, at the time limit, and to notice that all of them wait.
 //!
 //! Once a second one rank, the sentinel, is asked how long it has waited. Only if that is long are all
-//! asked, twice, to see whether anything moves.
+//! asked, and again some seconds later, to see whether anything has moved.
 
 use super::Event;
 use super::supervisor::Supervisor;
@@ -9,7 +9,7 @@ use crate::Failure;
 use crate::control::{Answers, Reply};
 use crate::insight::{Name, Standing, Subject, Survey};
 use mpi_core::bootstrap::Topic;
-use mpi_core::insight::{Answer, Question};
+use mpi_core::insight::{Answer, Portrait, Question};
 use mpi_core::transport::ProcessId;
 use std::collections::HashMap;
 use std::time::Duration;
@@ -17,8 +17,11 @@ use std::time::Duration;
 pub(super) const TICK: Duration = Duration::from_secs(1);
 /// How long ranks have to answer.
 const ANSWER_TIME: Duration = Duration::from_secs(1);
-/// How long every rank has to have waited.
-const STALL_SECONDS: f64 = 5.0;
+/// How long every rank has to have waited for the first of the two surveys.
+const SUSPICIOUS_SECONDS: f64 = 0.5;
+/// Between the two. It is counted in ticks, which stand still after Ctrl-Z.
+const STALL_TICKS: u64 = 5;
+const STALL_SECONDS: f64 = TICK.as_secs_f64() * STALL_TICKS as f64;
 /// A rank that uses more of a core computes in another task.
 const IDLE_SHARE: f64 = 0.03;
 
@@ -27,10 +30,18 @@ pub(super) struct Watch {
     surveys: HashMap<u64, Open>,
     begun: u64,
     sentinel: Option<ProcessId>,
-    /// The last survey, if all ranks waited in it.
-    suspicious: Option<Survey>,
-    /// The present stall has been reported.
-    reported: bool,
+    ticks: u64,
+    /// The last survey and its tick, if all ranks waited in it.
+    suspicious: Option<(Survey, u64)>,
+    /// The last stall that was printed.
+    reported: Survey,
+}
+
+impl Watch {
+    fn is_survey_due(&self) -> bool {
+        self.surveys.is_empty()
+            && self.suspicious.as_ref().is_none_or(|(_, tick)| self.ticks >= tick + STALL_TICKS)
+    }
 }
 
 struct Open {
@@ -48,6 +59,7 @@ pub(super) enum Purpose {
 impl Supervisor {
     pub fn on_tick(&mut self) {
         self.after(TICK, Event::Tick);
+        self.watch.ticks += 1;
         self.collect_recordings();
         let is_living =
             |id: &ProcessId| self.roster.find(*id).is_some_and(|member| member.finished.is_none());
@@ -100,12 +112,8 @@ impl Supervisor {
 
     pub fn on_insight(&mut self, id: ProcessId, answer: &[u8]) {
         match rmp_serde::from_slice(answer) {
-            Ok(Answer::Pulse(seconds)) if seconds < STALL_SECONDS => {
-                (self.watch.suspicious, self.watch.reported) = (None, false)
-            }
-            Ok(Answer::Pulse(_)) if !self.watch.reported && self.watch.surveys.is_empty() => {
-                self.begin_survey(Purpose::Stall)
-            }
+            Ok(Answer::Pulse(seconds)) if seconds < SUSPICIOUS_SECONDS => self.watch.suspicious = None,
+            Ok(Answer::Pulse(_)) if self.watch.is_survey_due() => self.begin_survey(Purpose::Stall),
             Ok(Answer::Portrait(number, portrait)) => {
                 let Some(open) = self.watch.surveys.get_mut(&number) else { return };
                 open.survey
@@ -149,35 +157,37 @@ impl Supervisor {
     }
 
     fn judge_stall(&mut self, survey: Survey) {
-        let living = || {
-            survey
-                .ranks
-                .iter()
-                .filter(|(_, subject)| !matches!(subject.standing, Standing::Finished | Standing::Dead))
-        };
-        // It may be waiting for a job that another launcher has started.
-        let has_outsider = |id| {
-            self.roster
-                .find(id)
-                .is_some_and(|it| it.ties.iter().any(|job| !self.roster.worlds.contains_key(job)))
-        };
+        let living = || survey.ranks.iter().filter(|(_, subject)| !subject.has_ended());
         let earlier = self.watch.suspicious.take();
-        if let Some((&active, _)) = living().find(|(_, subject)| subject.seconds_waited() < STALL_SECONDS) {
+        if let Some((&active, _)) =
+            living().find(|(_, subject)| subject.seconds_waited() < SUSPICIOUS_SECONDS)
+        {
             self.watch.sentinel = Some(active);
             return;
         }
-        let is_still = |(&id, subject): (&ProcessId, &Subject)| {
-            let before = earlier.as_ref().and_then(|earlier| earlier.ranks.get(&id)?.portrait());
-            let is_idle = |(now, before): (&mpi_core::insight::Portrait, &mpi_core::insight::Portrait)| {
-                now.traffic == before.traffic
-                    && now.busy_seconds - before.busy_seconds < IDLE_SHARE * TICK.as_secs_f64()
-            };
-            subject.portrait().zip(before).is_some_and(is_idle) && !has_outsider(id)
+        let all_since = |earlier: &Survey, holds: &dyn Fn(&Portrait, &Portrait) -> bool| {
+            living().all(|(id, subject)| {
+                let before = earlier.ranks.get(id).and_then(Subject::portrait);
+                subject.portrait().zip(before).is_some_and(|(now, before)| holds(now, before))
+            })
         };
-        self.watch.reported = living().next().is_some() && living().all(is_still);
-        if self.watch.reported {
+        let is_quiet = |now: &Portrait, before: &Portrait| {
+            now.traffic == before.traffic && now.partial_bytes == before.partial_bytes
+        };
+        let is_stuck = |now: &Portrait, before: &Portrait| {
+            // It may be waiting for a job that another launcher has started.
+            let has_outsider = now.tied_jobs.iter().any(|job| !self.roster.worlds.contains_key(job));
+            is_quiet(now, before)
+                && now.busy_seconds - before.busy_seconds < IDLE_SHARE * STALL_SECONDS
+                && !has_outsider
+        };
+        if earlier.is_some_and(|(earlier, _)| all_since(&earlier, &is_stuck))
+            && living().all(|(_, subject)| subject.seconds_waited() >= STALL_SECONDS)
+            && !all_since(&self.watch.reported, &is_quiet)
+        {
             self.print(format!("mpi-launch: every rank has waited for {STALL_SECONDS} s or more with no traffic. The job goes on.\n{survey}"));
+            self.watch.reported = survey.clone();
         }
-        self.watch.suspicious = Some(survey);
+        self.watch.suspicious = Some((survey, self.watch.ticks));
     }
 }

@@ -1,7 +1,8 @@
 //! Planted bugs and their diagnoses, and what is recorded of a job.
 
 use crate::run::{Running, launch, launcher, run, start, wait_until};
-use async_mpi::{Any, Comm, Result};
+use async_mpi::{Any, Comm, Command, Pool, Result};
+use futures::FutureExt;
 use serde_json::Value;
 use std::collections::HashMap;
 use std::process::ExitCode;
@@ -15,6 +16,14 @@ crate::tests![
     a_rank_stuck_in_a_loop_is_named_at_the_time_limit,
     many_ranks_in_a_cycle_fit_on_a_screen,
     a_rank_that_computes_for_long_raises_no_alarm,
+    listeners_beside_slow_traffic_raise_no_alarm,
+    waiting_for_another_launchers_job_raises_no_alarm,
+    a_second_stall_is_printed_too,
+    many_requests_from_any_rank_are_diagnosed,
+    a_pool_is_shown_at_the_users_lines,
+    a_dropped_task_is_no_unreceived_message,
+    the_report_counts_peers_that_are_forgotten,
+    the_call_that_hangs_is_in_the_trace_and_the_report,
     finalize_reports_what_nobody_received,
     every_arrow_of_a_trace_has_both_ends_and_the_report_adds_up,
 ];
@@ -52,6 +61,68 @@ async fn rank(world: Comm) -> Result<()> {
             world.barrier().await?;
         }
         ("bug_none", _) => world.barrier().await?,
+        ("bug_slow", _) => {
+            tokio::spawn(world.recv::<u8>(Any, 9));
+            for _ in 0..4 {
+                tokio::time::sleep(Duration::from_secs(3)).await;
+                world.barrier().await?;
+            }
+        }
+        ("bug_server", _) => {
+            let port = world.open_port()?;
+            println!("{port} is open");
+            world.accept(0, Some(&port)).await?.recv::<u8>(0, 0).await?; // accept
+        }
+        ("bug_client", _) => {
+            let server = world.connect(0, &std::env::var("PORT").unwrap()).await?;
+            tokio::time::sleep(Duration::from_secs(9)).await;
+            server.send(0, 0, &0u8).await?;
+        }
+        ("bug_twice", 0) => drop(world.recv::<u8>(1, 0).await?),
+        ("bug_twice", _) => {
+            let _ = tokio::time::timeout(Duration::from_secs(12), world.recv::<u8>(0, 0)).await;
+            world.send(0, 1, &0u8).await?;
+            world.recv::<u8>(0, 0).await?;
+        }
+        ("bug_any", _) => {
+            let requests = (0..200).map(|_| world.irecv::<u8>(Any, 0)); // any
+            futures::future::try_join_all(Vec::from_iter(requests).into_iter().map(tokio::spawn))
+                .await
+                .unwrap();
+        }
+        ("bug_pool" | "bug_dropped", _) if world.parent().is_some() => {
+            let work = async |seconds| tokio::time::sleep(Duration::from_secs(seconds)).await;
+            Pool::serve(world.parent().unwrap(), work).await?; // serve
+        }
+        ("bug_pool", _) => Pool::spawn(&world, Command::current(), 2).await?.run(999u64).await?, // run
+        ("bug_dropped", _) => {
+            let pool = Pool::spawn(&world, Command::current(), 1).await?;
+            // Some of these are dropped while their answers are on the way.
+            for microseconds in (0..20).map(|step| 20 * step) {
+                pool.run::<()>(0u64).await?;
+                let mut task = std::pin::pin!(pool.run::<()>(0u64));
+                let _ = task.as_mut().now_or_never();
+                std::thread::sleep(Duration::from_micros(microseconds));
+            }
+        }
+        ("bug_children", _) => match world.parent() {
+            Some(parent) => parent.recv_vec::<u8>(0, 0).await.map(|_| parent.disconnect())?.await?,
+            None => {
+                for _ in 0..4 {
+                    let child = world.spawn(0, Command::current(), 1).await?;
+                    child.send_slice(0, 0, &[0u8; 100_000]).await?;
+                    child.disconnect().await?;
+                }
+            }
+        },
+        ("bug_late", _) => {
+            let other = Some(world.duplicate().await?).filter(|_| rank == 0);
+            world.barrier().await?;
+            for _ in 0..100 * other.iter().len() {
+                other.as_ref().unwrap().send(1, 6, &1u8).await?;
+            }
+            world.barrier().await?;
+        }
         ("bug_unread", _) => {
             let other = world.duplicate().await?;
             if rank == 0 {
@@ -108,7 +179,7 @@ fn two_ranks_that_both_receive_first_are_named_once_and_unasked() {
     let step = |rank| {
         format!("rank {rank} in receive from rank {} with tag 3 on world at {}", 1 - rank, source("cycle"))
     };
-    let ended = run(launch("-n 2 --timeout 14", "bug_cycle"))
+    let ended = run(launch("-n 2 --timeout 18", "bug_cycle"))
         .failed(124, &["ranks 0-1 are waiting for each other", &step(0), &step(1)]);
     assert_eq!(ended.stderr.matches("with no traffic. The job goes on").count(), 1, "{}", ended.stderr);
 }
@@ -160,7 +231,52 @@ fn a_rank_that_computes_for_long_raises_no_alarm() {
     run(launch("-n 3", "bug_none")).succeeded();
 }
 
+fn listeners_beside_slow_traffic_raise_no_alarm() {
+    run(launch("-n 2", "bug_slow")).succeeded();
+}
+
+fn waiting_for_another_launchers_job_raises_no_alarm() {
+    let accepting = format!("a wait for another job or for the library on world at {}", source("accept"));
+    let (server, _) = diagnosed(1, "bug_server", &[&accepting]);
+    server.wait_for("is open", 1);
+    let mut client = launch("-n 1", "bug_client");
+    client.env("PORT", server.printed().split_whitespace().find(|word| word.contains("port:")).unwrap());
+    run(client).succeeded();
+    server.end().succeeded();
+}
+
+fn a_second_stall_is_printed_too() {
+    let ended = run(launch("-n 2 --timeout 28", "bug_twice")).failed(124, &[]);
+    assert_eq!(ended.stderr.matches("with no traffic. The job goes on").count(), 2, "{}", ended.stderr);
+}
+
+fn many_requests_from_any_rank_are_diagnosed() {
+    let finding = format!("ranks 0-1 are waiting at {} for any rank, but every rank waits", source("any"));
+    diagnosed(2, "bug_any", &[&finding, "has 196 more operations"]);
+}
+
+fn a_pool_is_shown_at_the_users_lines() {
+    diagnosed(1, "bug_pool", &[&source("run"), &source("serve")]);
+}
+
+fn a_dropped_task_is_no_unreceived_message() {
+    run(launch("-n 1", "bug_dropped")).succeeded();
+}
+
+fn the_report_counts_peers_that_are_forgotten() {
+    let (_, report) = recorded("-n 1", "bug_children", 0);
+    let bytes = report.split("<td>").nth(2).and_then(|cell| cell.split_once('<')?.0.parse::<u64>().ok());
+    assert!((400_000..410_000).contains(&bytes.unwrap()), "{report}");
+}
+
+fn the_call_that_hangs_is_in_the_trace_and_the_report() {
+    let (events, report) = recorded("-n 2 --timeout 5", "bug_cycle", 124);
+    assert_eq!(events["X"].iter().filter(|it| it["args"]["source"] == source("cycle")).count(), 2);
+    assert!(report.contains(&source("cycle")), "{report}");
+}
+
 fn finalize_reports_what_nobody_received() {
+    run(launch("-n 2", "bug_late")).failed(0, &["100 messages with tag 6"]);
     run(launch("-n 2", "bug_unread")).failed(
         0,
         &[
@@ -171,11 +287,12 @@ fn finalize_reports_what_nobody_received() {
 }
 
 /// The trace's events by phase, and the report.
-fn recorded(options: &str, name: &str) -> (HashMap<String, Vec<Value>>, String) {
+fn recorded(options: &str, name: &str, status: i32) -> (HashMap<String, Vec<Value>>, String) {
     let folder = tempfile::tempdir().unwrap();
     let mut command = launch(&format!("{options} --trace trace.json --report report.html"), name);
     command.current_dir(&folder);
-    run(command).succeeded();
+    let ended = run(command).failed(status, &[]);
+    assert!(status != 0 || ended.stderr.is_empty(), "{}", ended.stderr);
     let read = |file| std::fs::read_to_string(folder.path().join(file)).unwrap();
     let (trace, mut by_phase) =
         (serde_json::from_str::<Value>(&read("trace.json")).unwrap(), HashMap::<_, Vec<_>>::new());
@@ -187,7 +304,7 @@ fn recorded(options: &str, name: &str) -> (HashMap<String, Vec<Value>>, String) 
 
 fn every_arrow_of_a_trace_has_both_ends_and_the_report_adds_up() {
     for transport in ["shm", "tcp"] {
-        let (events, report) = recorded(&format!("-n 4 --transport {transport}"), "bug_traffic");
+        let (events, report) = recorded(&format!("-n 4 --transport {transport}"), "bug_traffic", 0);
         let slice_at = |end: &Value| {
             events["X"]
                 .iter()

@@ -137,9 +137,13 @@ impl Running {
         kill_process(Pid::from_child(&self.launcher), signal).unwrap();
     }
 
+    pub fn printed(&self) -> String {
+        String::from_utf8_lossy(&self.stdout.0.lock().unwrap()).into()
+    }
+
     #[track_caller]
     pub fn wait_for(&self, text: &str, times: usize) {
-        let printed = || String::from_utf8_lossy(&self.stdout.0.lock().unwrap()).matches(text).count();
+        let printed = || self.printed().matches(text).count();
         wait_until(&format!("{text:?} is printed"), || (printed() >= times).then_some(()));
     }
 

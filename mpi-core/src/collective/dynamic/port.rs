@@ -122,7 +122,7 @@ async fn answer(call: &Call, port: Option<&Port>) -> Result<(Deal, Line)> {
     let port = port
         .ok_or_else(|| call.error(ErrorKind::InvalidArgument, "was given no port of its own at the root"))?;
     loop {
-        let caller = call.on.until(|state| state.next_caller(port.number)).await?;
+        let caller = call.on.until_at(call.source, |state| state.next_caller(port.number)).await?;
         match talk(call, caller, Bytes::new(), port.key.clone(), true).await {
             // That caller has given up, and another may come.
             Err(error)

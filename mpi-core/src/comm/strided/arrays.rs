@@ -31,20 +31,24 @@ impl Endpoint {
     }
 
     /// Receives a slice into the first items of `array`. [`Status::count`] says how many came.
-    pub async fn recv_array_into<'a, T: Pod + Send, D: Dimension>(
+    #[track_caller]
+    pub fn recv_array_into<'a, T: Pod + Send, D: Dimension>(
         &self,
         from: impl Into<Source>,
         tag: impl Into<Tag>,
         array: impl Into<ArrayViewMut<'a, T, D>>,
-    ) -> Result<Status> {
+    ) -> impl Future<Output = Result<Status>> {
         let (from, tag, mut view) = (from.into(), tag.into(), array.into());
-        if let Some(into) = view.as_slice_mut() {
-            return self.recv_into(from, tag, into).await;
+        let source = std::panic::Location::caller();
+        async move {
+            if let Some(into) = view.as_slice_mut() {
+                return self.recv_at(from, tag, into, source).await;
+            }
+            let mut packed = zeroed_vec(view.len())?;
+            let status = self.recv_at(from, tag, &mut packed, source).await?;
+            fill(view, &packed[..status.count::<T>()]);
+            Ok(status)
         }
-        let mut packed = zeroed_vec(view.len())?;
-        let status = self.recv_into(from, tag, &mut packed).await?;
-        fill(view, &packed[..status.count::<T>()]);
-        Ok(status)
     }
 }
 

@@ -98,13 +98,20 @@ fn arrows(ranks: &Ranks) -> Vec<Arrow> {
             rank.events.iter().filter(move |event| event.site == site).map(move |event| (at, *id, event))
         })
     };
-    let mut sent = HashMap::<_, _>::from_iter(
-        ends(Event::SENT).map(|(at, id, event)| ((id, event.peer, event.serial), (at, event.time))),
-    );
+    // A pair that connects again counts from the start, and no arrow is better than a wrong one.
+    let mut sent = HashMap::new();
+    for (at, id, event) in ends(Event::SENT) {
+        let key = (id, event.peer, event.serial, event.tag, event.amount);
+        sent.entry(key).and_modify(|end| *end = None).or_insert(Some((at, event.time)));
+    }
     let join = |(at, id, event): (usize, _, &Event)| {
-        Some(Arrow { sent: sent.remove(&(event.peer, id, event.serial))?, received: (at, event.time) })
+        let key = (event.peer, id, event.serial, event.tag, event.amount);
+        Some(Arrow { sent: sent.remove(&key)??, received: (at, event.time) })
     };
-    ends(Event::RECEIVED).filter_map(join).collect()
+    // A message that was put back belongs to the last receive that got it.
+    let mut arrows = Vec::from_iter(ends(Event::RECEIVED).rev().filter_map(join));
+    arrows.reverse();
+    arrows
 }
 
 /// For each track, the ends of the stretches that are open, innermost last.
@@ -123,5 +130,26 @@ impl Tracks {
         self.0.resize_with(self.0.len().max(at + 1), Vec::new);
         self.0[at].push(end);
         (at, is_new)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use mpi_core::transport::ProcessId;
+    use mpi_launch::insight::Recorded;
+
+    #[test]
+    fn an_arrow_ends_at_the_last_receive_and_is_never_a_guess() {
+        let rank = |rank: usize, site, ends: &[(u64, u64)]| {
+            let (mut recorded, peer) = (Recorded::default(), ProcessId::new(1, 1 - rank));
+            let event = |&(serial, time)| Event { time, peer, site, serial, ..Event::default() };
+            recorded.events.extend(ends.iter().map(event));
+            (ProcessId::new(1, rank), recorded)
+        };
+        let sender = rank(0, Event::SENT, &[(2, 10), (4, 20), (2, 70)]);
+        let receiver = rank(1, Event::RECEIVED, &[(2, 15), (4, 30), (4, 40), (2, 80)]);
+        let ends = Vec::from_iter(arrows(&[sender, receiver]).iter().map(|it| (it.sent, it.received)));
+        assert_eq!(ends, [((0, 20), (1, 40))]);
     }
 }
