@@ -175,8 +175,9 @@ impl Supervisor {
             now.traffic == before.traffic && now.partial_bytes == before.partial_bytes
         };
         let is_stuck = |now: &Portrait, before: &Portrait| {
-            // It may be waiting for a job that another launcher has started.
-            let has_outsider = now.tied_jobs.iter().any(|job| !self.roster.worlds.contains_key(job));
+            // It may be waiting for a job that another launcher has started, or is yet to.
+            let has_outsider = now.tied_jobs.iter().any(|job| !self.roster.worlds.contains_key(job))
+                || now.operations.iter().any(|operation| operation.kind == "wait");
             is_quiet(now, before)
                 && now.busy_seconds - before.busy_seconds < IDLE_SHARE * STALL_SECONDS
                 && !has_outsider

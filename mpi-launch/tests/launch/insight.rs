@@ -1,6 +1,6 @@
 //! Planted bugs and their diagnoses, and what is recorded of a job.
 
-use crate::run::{Running, launch, launcher, run, start, wait_until};
+use crate::run::{Running, bare, launch, launcher, run, start, wait_until};
 use async_mpi::{Any, Comm, Command, Pool, Result};
 use futures::FutureExt;
 use serde_json::Value;
@@ -19,6 +19,8 @@ crate::tests![
     listeners_beside_slow_traffic_raise_no_alarm,
     waiting_for_another_launchers_job_raises_no_alarm,
     a_second_stall_is_printed_too,
+    a_tests_deadline_shows_the_diagnosis,
+    every_call_is_recorded_at_the_users_line,
     many_requests_from_any_rank_are_diagnosed,
     a_pool_is_shown_at_the_users_lines,
     a_dropped_task_is_no_unreceived_message,
@@ -31,6 +33,12 @@ crate::tests![
 const LENGTHS: [usize; 4] = [0, 8, 40_000, 3_000_000];
 
 pub fn program(name: &str) -> Option<ExitCode> {
+    if name == "stuck_test" {
+        let settings = async_mpi::entry::Settings::default().timeout(5);
+        async_mpi::entry::test(settings, name, async |world| {
+            world.recv::<u8>(1 - world.rank(), 0).await.map(drop) // in a test
+        });
+    }
     name.starts_with("bug_").then(rank)
 }
 
@@ -115,6 +123,20 @@ async fn rank(world: Comm) -> Result<()> {
                 }
             }
         },
+        ("bug_calls", _) => {
+            let (receiving, sending) = (world.irecv::<u8>(next, 0), world.isend(next, 0, &0u8));
+            tokio::try_join!(receiving, sending)?;
+            world.send(next, 1, &0u8).await?;
+            world.probe(next, 1).await?;
+            futures::StreamExt::next(&mut world.incoming::<u8>(next, 1)).await.unwrap()?;
+            let (column, mut matrix) = (async_mpi::Strided::column(2, 2), [0u8; 4]);
+            world.send_strided(next, 2, &matrix, column).await?;
+            world.recv_strided(next, 2, &mut matrix, column).await?;
+            world.send_buffer(next, 3, world.buffer::<u8>(100)?).await?;
+            world.recv_buffer::<u8>(next, 3).await?;
+            world.start(world.barrier()).await?;
+            world.duplicate().await?.shrink().await?.barrier().await?;
+        }
         ("bug_late", _) => {
             let other = Some(world.duplicate().await?).filter(|_| rank == 0);
             world.barrier().await?;
@@ -243,6 +265,23 @@ fn waiting_for_another_launchers_job_raises_no_alarm() {
     client.env("PORT", server.printed().split_whitespace().find(|word| word.contains("port:")).unwrap());
     run(client).succeeded();
     server.end().succeeded();
+}
+
+fn a_tests_deadline_shows_the_diagnosis() {
+    let ended = run(bare("stuck_test")).failed(101, &["time limit"]);
+    let printed = String::from_utf8(ended.stdout).unwrap();
+    assert!(
+        printed.contains("waiting for each other") && printed.contains(&source("in a test")),
+        "{printed}"
+    );
+}
+
+fn every_call_is_recorded_at_the_users_line() {
+    let (events, _) = recorded("-n 2", "bug_calls", 0);
+    let is_foreign =
+        |it: &&Value| it["args"]["source"].as_str().is_some_and(|source| !source.starts_with(file!()));
+    let foreign = events["X"].iter().filter(is_foreign).filter(|it| it["name"] != "finalize");
+    assert_eq!(Vec::from_iter(foreign), Vec::<&Value>::new());
 }
 
 fn a_second_stall_is_printed_too() {

@@ -109,8 +109,9 @@ impl Comm {
 
 /// The root's `talk` is with a stranger, so it would not notice that its own group has given up.
 async fn unless_stopped<T>(call: &Call, talk: impl Future<Output = T>) -> Result<T> {
-    let stopped =
-        call.on.until(|state| state.check_use(&call.on, Lane::Collective, Some(call.sequence())).err());
+    let stopped = call.on.until_at(call.source, |state| {
+        state.check_use(&call.on, Lane::Collective, Some(call.sequence())).err()
+    });
     match select(pin!(stopped), pin!(talk)).await {
         Either::Left((error, _)) => Err(error?),
         Either::Right((talked, _)) => Ok(talked),
