@@ -95,7 +95,7 @@ impl Circle {
 
     /// Waits until the envelope of all that this rank has sent has arrived.
     pub async fn flush(&self) -> Result<()> {
-        self.0.confirm(self.0.group.peers()).await
+        self.0.confirm(std::panic::Location::caller(), self.0.group.peers()).await
     }
 
     /// Copies of this rank's unreceived messages on each of `tracked`, of which the first is the circle's

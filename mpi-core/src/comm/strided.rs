@@ -68,7 +68,12 @@ impl Endpoint {
         items: &[T],
         layout: Strided,
     ) -> impl Future<Output = Result<()>> + Send + Unpin + use<T> {
-        ready(layout.pack(items).map(|packed| self.send_buffer(to, tag, packed.into()))).try_flatten()
+        // In a closure the send would not know its caller.
+        let sending = match layout.pack(items) {
+            Ok(packed) => Ok(self.send_buffer(to, tag, packed.into())),
+            Err(error) => Err(error),
+        };
+        ready(sending).try_flatten()
     }
 
     /// Receives a slice into the places that `layout` picks.

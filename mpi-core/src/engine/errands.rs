@@ -54,11 +54,15 @@ impl Channel {
 
     /// Asks each of `peers` to confirm that every frame sent so far has arrived. The future waits
     /// until their engines have, or have ended.
-    pub fn confirm(&self, peers: impl Iterator<Item = PeerId>) -> impl Future<Output = Result<()>> + Send {
+    pub fn confirm(
+        &self,
+        source: &'static Location<'static>,
+        peers: impl Iterator<Item = PeerId>,
+    ) -> impl Future<Output = Result<()>> + Send {
         let peers = Vec::from_iter(peers);
         let mut due =
             self.engine.with(|state| Vec::from_iter(peers.into_iter().filter_map(|id| state.ask(id))));
-        self.until(move |state| {
+        self.until_at(source, move |state| {
             while due.pop_if(|&mut (id, count)| state.has_answered(id, count)).is_some() {}
             due.is_empty().then_some(())
         })

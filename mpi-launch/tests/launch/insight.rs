@@ -134,6 +134,10 @@ async fn rank(world: Comm) -> Result<()> {
             world.recv_strided(next, 2, &mut matrix, column).await?;
             world.send_buffer(next, 3, world.buffer::<u8>(100)?).await?;
             world.recv_buffer::<u8>(next, 3).await?;
+            tokio::try_join!(world.irecv_vec::<u8>(next, 4), world.isend_vec(next, 4, vec![0u8; 100_000]))?;
+            world.send_recv_into(next, &[0u8], next, &mut [0], 5).await?;
+            world.cartesian([2], [true]).await?.exchange_halo(&mut matrix, [4], 1).await?;
+            world.split(0, 0).await?.all_reduce(1u8, |a: u8, b: u8| a + b).await?;
             world.start(world.barrier()).await?;
             world.duplicate().await?.shrink().await?.barrier().await?;
         }

@@ -64,10 +64,10 @@ where
     for to in later.clone() {
         tell(call, to, &value).await?;
     }
-    call.on.confirm(call.on.group.peers().skip(rank + 1)).await?;
+    call.on.confirm(call.source, call.on.group.peers().skip(rank + 1)).await?;
     for to in later.rev() {
         tell(call, to, &[]).await?;
-        let arrived = call.on.confirm(call.on.find_peer(to).into_iter());
+        let arrived = call.on.confirm(call.source, call.on.find_peer(to).into_iter());
         tell(call, to, &[]).await?;
         arrived.await?;
     }

@@ -74,7 +74,7 @@ async fn fence(call: &Call) -> Result<()> {
     let algorithm = if members.size() <= 64 { Algorithm::Star } else { Algorithm::Logarithmic };
     // Before the fence, since whoever leaves that may fail at once.
     on.engine.with(|state| state.weaken(&on.membership, Bond::Parting));
-    on.confirm(members.peers()).await?;
+    on.confirm(call.source, members.peers()).await?;
     barrier(call, algorithm).await?;
     on.gather_matched().await?;
     on.engine.with(|state| state.weaken(&on.membership, Bond::Loose));
