@@ -150,7 +150,8 @@ class Rescheduled(UnderGridEngine):
 
 class Requeued(UnderGridEngine):
     def test_the_job_saves_is_requeued_and_finishes(self) -> None:
-        self.submit(self.manuals_script("Grid Engine", "235m", "5"))
+        # Few enough for one host: Grid Engine keeps the job off those that had its other tasks.
+        self.submit(self.manuals_script("Grid Engine", "235m", "5"), "-pe", "mpi", "3")
         self.assert_stopped_and_finished()
 
 

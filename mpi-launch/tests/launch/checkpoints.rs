@@ -280,7 +280,8 @@ fn a_warning_gives_one_snapshot_whoever_gets_it() {
     job.wait_for("running", 1);
     let (launcher, all) = (Pid::from_child(&job.launcher), job.processes());
     let is_agent = |line: &str| line.starts_with("mpi-launch-agent");
-    let circles: [&dyn Fn(Pid, &str) -> bool; 4] = [
+    type Circle<'a> = &'a dyn Fn(Pid, &str) -> bool;
+    let circles: [Circle; 4] = [
         &|pid, _| pid == launcher,
         &|_, line| is_agent(line),
         &|pid, line| pid != launcher && !is_agent(line),
