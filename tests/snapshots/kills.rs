@@ -109,7 +109,8 @@ impl Job {
         let (phase, gives_up) = (PHASES[random(PHASES.len())], Instant::now() + Duration::from_millis(100));
         while self.phase() != phase && Instant::now() < gives_up {}
         let longest = if phase == PHASES[0] { 10_000 } else { 300 >> random(9) };
-        std::thread::sleep(Duration::from_micros(random(longest) as u64));
+        let due = Instant::now() + Duration::from_micros(random(longest) as u64);
+        while Instant::now() < due {}
         for &(_, pid) in &ranks[[0..1, 1..2, 0..2][random(3)].clone()] {
             let _ = kill_process(Pid::from_raw(pid).unwrap(), Signal::KILL);
         }

@@ -82,7 +82,7 @@ fn assert_fails<T: Debug>(result: async_mpi::Result<T>, words: &str) {
 
 /// Runs `check` on each seed, several at a time since their ranks mostly wait, and adds up its results.
 fn over_seeds(seeds: usize, check: impl Fn(u64) -> usize + Sync) -> usize {
-    const AT_ONCE: usize = 4;
+    let at_once = (seeds / 100).clamp(4, 48);
     let share = |first| {
         let one = |seed| {
             let named = std::thread::Builder::new().name(format!("seed {seed}"));
@@ -90,10 +90,10 @@ fn over_seeds(seeds: usize, check: impl Fn(u64) -> usize + Sync) -> usize {
                 named.spawn_scoped(scope, || check(seed as u64)).unwrap().join().unwrap()
             })
         };
-        (first..seeds).step_by(AT_ONCE).map(one).sum::<usize>()
+        (first..seeds).step_by(at_once).map(one).sum::<usize>()
     };
     std::thread::scope(|scope| {
-        let threads = Vec::from_iter((0..AT_ONCE).map(|first| scope.spawn(move || share(first))));
+        let threads = Vec::from_iter((0..at_once).map(|first| scope.spawn(move || share(first))));
         threads.into_iter().map(|thread| thread.join().unwrap()).sum()
     })
 }
