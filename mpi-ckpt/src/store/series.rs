@@ -94,7 +94,7 @@ impl Series {
         let claim = self.folder.join(format!("{OWNER}{DRAFT}{:016x}", self.run));
         let claimed = disk::write_file(claim.clone(), self.signature().as_bytes());
         if claimed.and_then(|()| disk::rename(&claim, &self.folder.join(OWNER))).is_ok() {
-            self.remove_drafts(DRAFT);
+            self.remove_drafts(|_| true);
         }
         let snapshots = numbered(&self.folder)?;
         let next = snapshots
@@ -124,7 +124,10 @@ impl Series {
         self.publish(&draft.0, &path, parts, recipe).map_err(|reason| draft.discard(reason))?;
         // It is committed, whatever becomes of the old ones.
         let _ = self.prune(keep);
-        self.remove_drafts(&format!("{DRAFT}{:016x}", self.run));
+        // If this rank has ended meanwhile, the others may be writing the next.
+        let own = format!("{DRAFT}{:016x}", self.run);
+        let is_past = |number: &str| number.parse().is_ok_and(|number: u64| number <= self.next);
+        self.remove_drafts(|name| name.split_once(&own).is_some_and(|(number, _)| is_past(number)));
         Ok(path)
     }
 
@@ -185,9 +188,11 @@ impl Series {
         Ok(())
     }
 
-    /// Those with `part` in their names.
-    fn remove_drafts(&self, part: &str) {
-        let drafts = entries(&self.folder).into_iter().flatten().filter(|(name, _)| name.contains(part));
+    fn remove_drafts(&self, is_chosen: impl Fn(&str) -> bool) {
+        let drafts = entries(&self.folder)
+            .into_iter()
+            .flatten()
+            .filter(|(name, _)| name.contains(DRAFT) && is_chosen(name));
         let drafts = Vec::from_iter(drafts);
         // So that no loss of power leaves a half-removed snapshot under its number.
         let may_remove = !drafts.is_empty() && disk::sync_folder(&self.folder).is_ok();

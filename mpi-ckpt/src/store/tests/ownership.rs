@@ -60,6 +60,18 @@ fn the_named_snapshot_is_kept_and_left_over_drafts_are_not() {
 }
 
 #[test]
+fn a_late_commit_leaves_the_next_draft_alone() {
+    let root = scratch();
+    let mut late = of_job(root.path(), "job", false).0;
+    let mut others = late.clone();
+    others.next += 1;
+    let draft = others.draft(1);
+    let parts = write_parts(&draft, 1, false);
+    save(&mut late, 0, 1).unwrap();
+    assert_eq!(step_of(&others.commit(draft, parts, Recipe::default(), 1).unwrap()).unwrap(), 1);
+}
+
+#[test]
 fn ranks_can_make_the_same_folders_at_once() {
     let (root, start) = (scratch(), std::sync::Barrier::new(4));
     let make = |round: usize| {
