@@ -25,6 +25,11 @@ impl Holdoff {
         Self { turns: 0, longest: if crowded { 0 } else { LONGEST }, expects_answer: false }
     }
 
+    pub fn set_crowded(&mut self, crowded: bool) {
+        self.longest = Self::new(crowded).longest;
+        self.turns = self.turns.min(self.longest);
+    }
+
     #[inline(always)]
     pub fn note_send(&mut self, len: usize) {
         self.expects_answer = len <= LONGEST_QUESTION_BYTES;

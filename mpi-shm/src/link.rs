@@ -169,6 +169,10 @@ impl Link for ShmLink {
         self.broken.is_none() && self.reader.sleep() && (!wants_room || self.writer.sleep())
     }
 
+    fn expect_prompt_answers(&mut self, prompt: bool) {
+        self.holdoff.set_crowded(!prompt);
+    }
+
     fn rouse(&mut self) {
         self.reader.get_up();
         self.writer.get_up();

@@ -81,6 +81,11 @@ impl Account {
         Self { credit, window, ..Self::default() }
     }
 
+    #[inline(always)]
+    pub fn count_sent(&mut self, bytes: usize) {
+        (self.messages_sent, self.bytes_sent) = (self.messages_sent + 1, self.bytes_sent + bytes as u64);
+    }
+
     /// A larger message is always offered, so that it is copied only into its receive's buffer.
     #[inline]
     pub fn pushes(&self, cost: usize) -> bool {

@@ -117,11 +117,14 @@ impl State {
             return false;
         }
         peer.accounts[label.lane as usize].credit -= cost;
+        peer.accounts[label.lane as usize].count_sent(bytes.len());
         self.moved += 1;
         if peer.unflushed {
             self.hold_burst(to);
         }
-        self.count_sent(to, label.lane, label.tag, bytes.len());
+        if self.recorder.is_some() {
+            self.record_sent(to, label.lane, label.tag, bytes.len());
+        }
         true
     }
 

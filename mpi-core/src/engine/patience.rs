@@ -8,6 +8,12 @@ const SHORTEST: Duration = Duration::from_micros(30);
 const LONGEST: Duration = Duration::from_millis(5);
 /// Operations that may finish at once before one returns `Pending`, so that other tasks can run.
 const STREAK: u32 = 512;
+/// On a crowded host a first poll yields the core between looks, for as long as several others take to
+/// have a turn.
+const YIELDING: Duration = Duration::from_micros(100);
+/// A yield that is over sooner has let nobody else run. After several, the other ranks are taken to be asleep.
+const LONE_YIELD: Duration = Duration::from_nanos(1500);
+const LONE_YIELDS: u8 = 8;
 const MOST_SKIPPED_SPINS: u32 = 1024;
 
 pub(super) struct Patience {
@@ -21,6 +27,7 @@ pub(super) struct Patience {
     /// First polls that will not spin, and the number to skip after the next spin in vain.
     spins_to_skip: u32,
     penalty: u32,
+    lone_yields: u8,
 }
 
 impl Default for Patience {
@@ -33,6 +40,7 @@ impl Default for Patience {
             streak_left: STREAK,
             spins_to_skip: 0,
             penalty: 0,
+            lone_yields: 0,
         }
     }
 }
@@ -63,6 +71,25 @@ impl Patience {
 
     pub fn note_sleep(&mut self) {
         self.slept = true;
+    }
+
+    /// Whether a rank on a crowded host has its core to itself at present, and so may spin.
+    #[inline(always)]
+    pub fn has_core(&self) -> bool {
+        self.lone_yields >= LONE_YIELDS
+    }
+
+    /// Returns false, without yielding, once the wait that `began` has gone on for long enough.
+    #[inline(never)]
+    pub fn yield_core(&mut self, began: &mut Option<Instant>) -> bool {
+        let now = Instant::now();
+        let has_time = now - *began.get_or_insert(now) < YIELDING;
+        if has_time {
+            crate::sync::yield_now();
+            self.lone_yields =
+                if now.elapsed() < LONE_YIELD { self.lone_yields.saturating_add(1) } else { 0 };
+        }
+        has_time
     }
 
     /// Counts an operation, and says whether it has to give its executor a turn.

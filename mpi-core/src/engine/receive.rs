@@ -14,17 +14,14 @@ use crate::comm::Channel;
 use crate::datatype::Datatype;
 use crate::engine::{About, Deed};
 use crate::raw::copy;
-use crate::sync::yield_now;
+
 use crate::transport::Frame;
 use crate::{Error, ErrorKind, Result, Source, Status, Tag};
-use std::time::{Duration, Instant};
 
 /// Looks at a link in a first poll, before anything is posted. They last for about one round trip:
 /// a microsecond in shared memory, and 30 on TCP.
 const SPINS: u32 = if cfg!(test) { 1 } else { 400 };
 const SPINS_IF_SLOW: u32 = if cfg!(test) { 1 } else { 80 };
-/// On a crowded host it yields the core between looks, for as long as several others take to have a turn.
-const YIELDING: Duration = Duration::from_micros(100);
 /// The most that is copied out of the engine's memory in one step, with the lock held.
 const COPY_STEP_BYTES: usize = 256 << 10;
 
@@ -155,18 +152,17 @@ impl<S: Sink> Receive<S> {
         else {
             return false;
         };
-        let (mut spins, mut began) = (if peer.slow_to_poll { SPINS_IF_SLOW } else { SPINS }, None);
+        let spins = if peer.slow_to_poll { SPINS_IF_SLOW } else { SPINS };
+        let (mut spins, mut began) =
+            (if on.engine.crowded && !state.patience.has_core() { 0 } else { spins }, None);
         let (header, payload) = loop {
             match peer.link.peek() {
                 Ok(Some(Frame { header, payload, missing: 0 })) => break (header, payload),
                 Ok(None) if !may_spin || spin.is_in_the_way() => return false,
-                Ok(None) if on.engine.crowded => {
-                    if began.get_or_insert_with(Instant::now).elapsed() >= YIELDING {
-                        return false;
-                    }
-                    yield_now();
-                }
                 Ok(None) if spins > 0 => spins -= 1,
+                Ok(None) if on.engine.crowded && state.patience.yield_core(&mut began) => {
+                    peer.link.expect_prompt_answers(state.patience.has_core());
+                }
                 _ => return false,
             }
         };
@@ -186,14 +182,17 @@ impl<S: Sink> Receive<S> {
         copy(space, payload);
         peer.link.release();
         peer.idle_ticks = 0;
+        peer.accounts[lane as usize].messages_arrived += 1;
         if let Some(slot) = slot {
             posted.remove(slot);
         }
         state.refund(from, lane, cost_of_whole(lane, len), false);
         state.moved += 1;
         let order = state.mailbox.next_order();
-        state.count_arrival(from, lane, order);
-        state.count_received(from, order, envelope.tag, len);
+        if state.recorder.is_some() {
+            state.record_arrival(from, lane, order);
+            state.record_received(from, order, envelope.tag, len);
+        }
         self.stage = Stage::Received(Receipt { peer: from, tag: envelope.tag, order, datatype, len });
         true
     }
@@ -236,7 +235,9 @@ impl<S: Sink> Receive<S> {
         };
         match taken {
             Ok(Some(len)) => {
-                state.count_received(from, message.order, message.envelope.tag, len);
+                if state.recorder.is_some() {
+                    state.record_received(from, message.order, message.envelope.tag, len);
+                }
                 self.stage = Stage::Received(Receipt::of(message, len));
                 Some(Ok(()))
             }

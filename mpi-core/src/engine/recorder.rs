@@ -17,8 +17,8 @@ pub(super) struct Recorder {
     origin: Instant,
     /// The time when the operation that holds the lock was polled.
     polled: u64,
-    /// When it got its message, if it has.
-    received: Option<u64>,
+    /// When it was over, if that is known.
+    ended: Option<u64>,
     waited_until: u64,
     /// By the addresses of a name and a file, and a line.
     site_numbers: HashMap<(usize, usize, u32), u32>,
@@ -36,7 +36,7 @@ impl Recorder {
         Some(Box::new(Self {
             origin,
             polled: 0,
-            received: None,
+            ended: None,
             waited_until: 0,
             site_numbers: HashMap::new(),
             events: VecDeque::with_capacity(capacity),
@@ -52,16 +52,16 @@ impl Recorder {
     }
 
     /// Returns the time.
-    #[inline(never)]
+    #[cold]
     pub fn begin_call(&mut self) -> u64 {
-        (self.polled, self.received) = (self.now(), None);
+        (self.polled, self.ended) = (self.now(), None);
         self.polled
     }
 
     /// `at_once` says that nothing else has happened since it began.
-    #[inline(never)]
+    #[cold]
     pub fn end_call(&mut self, about: &About, began: u64, in_request: bool, at_once: bool) {
-        let now = self.received.filter(|_| at_once).unwrap_or_else(|| self.now());
+        let now = self.ended.filter(|_| at_once).unwrap_or_else(|| self.now());
         if !in_request {
             self.totals.waiting_nanoseconds += now.saturating_sub(began.max(self.waited_until));
             self.waited_until = now;
@@ -112,53 +112,56 @@ impl Recorder {
 
 impl State {
     /// Counts a message whose envelope has been sent or queued.
-    #[inline(always)]
     pub(super) fn count_sent(&mut self, to: PeerId, lane: Lane, tag: u32, bytes: usize) {
-        let account = &mut self.peers.get(to).accounts[lane as usize];
-        (account.messages_sent, account.bytes_sent) =
-            (account.messages_sent + 1, account.bytes_sent + bytes as u64);
+        self.peers.get(to).accounts[lane as usize].count_sent(bytes);
         if self.recorder.is_some() {
-            let serial = 2 * account.messages_sent + lane as u64;
-            self.record_message(
-                to,
-                Event { site: Event::SENT, amount: bytes as u64, tag, serial, ..Event::default() },
-            );
+            self.record_sent(to, lane, tag, bytes);
         }
+    }
+
+    /// It has the time at which its call began, since its receiver may have it before the call returns.
+    #[cold]
+    pub(super) fn record_sent(&mut self, to: PeerId, lane: Lane, tag: u32, bytes: usize) {
+        /// Putting this much into memory is over sooner than the clock is read.
+        const INSTANT_BYTES: usize = 256;
+        let (peer, link) = (self.id_of(to), self.peers.get(to));
+        let Some(recorder) = &mut self.recorder else { return };
+        recorder.ended = (bytes <= INSTANT_BYTES && !link.slow_to_poll).then_some(recorder.polled);
+        let serial = 2 * link.accounts[lane as usize].messages_sent + lane as u64;
+        recorder.push(Event {
+            time: recorder.polled,
+            amount: bytes as u64,
+            peer,
+            site: Event::SENT,
+            tag,
+            serial,
+        });
     }
 
     #[inline(always)]
     pub(super) fn count_arrival(&mut self, from: PeerId, lane: Lane, order: u64) {
-        let account = &mut self.peers.get(from).accounts[lane as usize];
-        account.messages_arrived += 1;
-        if let Some(recorder) = &mut self.recorder {
-            let at = order as usize & (recorder.arrivals.len() - 1);
-            recorder.arrivals[at] = (order, 2 * account.messages_arrived + lane as u64);
+        self.peers.get(from).accounts[lane as usize].messages_arrived += 1;
+        if self.recorder.is_some() {
+            self.record_arrival(from, lane, order);
         }
     }
 
-    #[inline(always)]
-    pub(super) fn count_received(&mut self, from: PeerId, order: u64, tag: u32, bytes: usize) {
-        if let Some(recorder) = &self.recorder {
-            let (known, serial) = recorder.arrivals[order as usize & (recorder.arrivals.len() - 1)];
-            let serial = if known == order { serial } else { 0 };
-            self.record_message(
-                from,
-                Event { site: Event::RECEIVED, amount: bytes as u64, tag, serial, ..Event::default() },
-            );
-        }
+    #[cold]
+    pub(super) fn record_arrival(&mut self, from: PeerId, lane: Lane, order: u64) {
+        let Some(recorder) = &mut self.recorder else { return };
+        let at = order as usize & (recorder.arrivals.len() - 1);
+        recorder.arrivals[at] =
+            (order, 2 * self.peers.get(from).accounts[lane as usize].messages_arrived + lane as u64);
     }
 
-    /// A send has the time at which its call began, since its receiver may have it before the call returns.
-    #[inline(never)]
-    fn record_message(&mut self, peer: PeerId, event: Event) {
-        let peer = self.id_of(peer);
-        let Some(recorder) = self.recorder.as_mut().filter(|recorder| recorder.capacity > 0) else { return };
-        let time = if event.site == Event::SENT {
-            recorder.polled
-        } else {
-            *recorder.received.insert(recorder.now())
-        };
-        recorder.push(Event { time, peer, ..event });
+    #[cold]
+    pub(super) fn record_received(&mut self, from: PeerId, order: u64, tag: u32, bytes: usize) {
+        let peer = self.id_of(from);
+        let Some(recorder) = &mut self.recorder else { return };
+        let (known, serial) = recorder.arrivals[order as usize & (recorder.arrivals.len() - 1)];
+        let (time, serial) =
+            (*recorder.ended.insert(recorder.now()), if known == order { serial } else { 0 });
+        recorder.push(Event { time, amount: bytes as u64, peer, site: Event::RECEIVED, tag, serial });
     }
 
     pub(crate) fn is_tracing(&self) -> bool {

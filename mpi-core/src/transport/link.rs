@@ -84,6 +84,9 @@ pub trait Link: Send + 'static {
     /// The link may still be used while it sleeps.
     fn sleep(&mut self, waker: &Waker, wants_room: bool) -> bool;
 
+    /// Hints, on a crowded host, whether the peer is likely to be running when it is sent a frame.
+    fn expect_prompt_answers(&mut self, _prompt: bool) {}
+
     /// Says that the engine polls the link again, and needs no waking.
     fn rouse(&mut self) {}
 
