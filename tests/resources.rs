@@ -14,10 +14,15 @@ fn processor_time() -> Duration {
     clock_gettime(ClockId::ProcessCPUTime).try_into().unwrap()
 }
 
+/// Without the program's code, of which a debug build has over 10 MiB.
 fn peak_mebibytes() -> usize {
     let status = std::fs::read_to_string("/proc/self/status").unwrap();
-    let line = status.lines().find(|line| line.starts_with("VmHWM")).unwrap();
-    line.split_whitespace().nth(1).unwrap().parse::<usize>().unwrap() / 1024
+    let kibibytes = |name| {
+        status
+            .lines()
+            .find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse::<usize>().ok())
+    };
+    (kibibytes("VmHWM:").unwrap() - kibibytes("RssFile:").unwrap()) / 1024
 }
 
 on_both_transports! {
