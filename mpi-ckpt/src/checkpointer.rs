@@ -1,6 +1,6 @@
 //! The program's side of snapshots.
 
-use crate::desk::{Desk, Order, Report};
+use crate::desk::{Desk, Report};
 use crate::gate::{Board, Gate, Stand, Verdict};
 use crate::restoring;
 use crate::round::Rounds;
@@ -54,13 +54,10 @@ impl Checkpointer {
         let author = Author { first_rank: comm.group().world_rank(0), ordinal: circle.count_checkpointer() };
         let prepare = async {
             let settings = settings.with_environment(desk.is_offshoot())?;
-            let mut recipe = None;
-            while recipe.is_none() && desk.report(&Report::Opened) {
-                if let Order::Recipe(told) = circle.on_runtime(desk.clone().next_order()).await? {
-                    recipe = Some(told);
-                }
-            }
-            let recipe = recipe.map_or_else(|| Recipe::of_this_process(desk.0.seat().size), Ok)?;
+            let recipe = match desk.report(&Report::Opened) {
+                true => circle.on_runtime(desk.clone().recipe()).await?,
+                false => Recipe::of_this_process(desk.0.seat().size)?,
+            };
             Ok((Triggers::start(&circle, &settings).await?, settings, recipe))
         };
         let prepared: Result<_> = prepare.await;

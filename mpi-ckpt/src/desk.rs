@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 /// From a rank.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Report {
-    /// It has a checkpointer, and waits for [`Order::Recipe`].
+    /// It has a checkpointer, and waits for its [`Recipe`] on [`Topic::Recipe`].
     Opened,
     /// It takes no more orders.
     Closed,
@@ -40,8 +40,6 @@ pub enum Report {
 /// To a rank that has opened a checkpointer.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Order {
-    /// How to start the job again.
-    Recipe(Recipe),
     /// It goes to all such ranks, which take one snapshot for it.
     Snapshot {
         /// Rises from 1. It is 0 for a signal, whose copies the ranks merge.
@@ -69,6 +67,10 @@ impl Desk {
 
     pub async fn next_order(self) -> mpi_core::Result<Order> {
         rmp_serde::from_slice(&self.0.next_order(Topic::Snapshots).await).map_err(crate::refusal)
+    }
+
+    pub async fn recipe(self) -> mpi_core::Result<Recipe> {
+        rmp_serde::from_slice(&self.0.next_order(Topic::Recipe).await).map_err(crate::refusal)
     }
 
     /// Counts bytes, and reports them now and then.

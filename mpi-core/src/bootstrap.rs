@@ -81,6 +81,9 @@ pub trait Bootstrap: Send + Sync + 'static {
 pub enum Topic {
     /// Checkpoints.
     Snapshots,
+    /// How to start the job again. It is apart, so that a checkpointer that waits for orders cannot take what
+    /// a new one waits for.
+    Recipe,
     /// What a rank waits for, and where its time goes.
     Insight,
 }

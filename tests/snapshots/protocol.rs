@@ -298,5 +298,8 @@ async fn an_idle_checkpointer_lets_the_background_thread_sleep(world: Comm) -> R
             std::thread::sleep(Duration::from_millis(3));
         }
     }
+    // A rank that waited in `finish` would wake the other with its claims.
+    let other = 1 - world.rank();
+    world.send_recv_into::<u8>(other, &[], other, &mut [], 0).await?;
     Ok(checkpoints.finish(&()).await?)
 }

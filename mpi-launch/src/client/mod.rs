@@ -282,6 +282,7 @@ impl Bootstrap for Client {
     fn report(&self, topic: Topic, bytes: Bytes) -> bool {
         let is_served = match topic {
             Topic::Insight => true,
+            Topic::Recipe => false,
             // Only a first job can be started again.
             Topic::Snapshots => !self.is_embedded && self.letter.is_none(),
         };

@@ -10,6 +10,7 @@ impl Supervisor {
     /// [`Roster::order`](super::roster::Roster::order) is the way back.
     pub fn on_report(&mut self, process: ProcessId, topic: Topic, report: &Bytes) {
         match topic {
+            Topic::Recipe => {}
             Topic::Insight => self.on_insight(process, report),
             Topic::Snapshots => self.on_snapshot_report(process, report),
         }

@@ -100,8 +100,9 @@ impl Supervisor {
         let desk = &mut self.snapshots;
         *desk.open.entry(rank).or_default() += 1;
         desk.has_had_checkpointer = true;
-        let mut orders = vec![Order::Recipe(desk.setup.recipe.clone())];
-        orders.extend(desk.early_signal.take().map(|stop| Order::Snapshot { serial: 0, stop }));
+        self.roster.order(ProcessId::new(self.roster.first, rank), Topic::Recipe, &desk.setup.recipe);
+        let mut orders =
+            Vec::from_iter(desk.early_signal.take().map(|stop| Order::Snapshot { serial: 0, stop }));
         for (&serial, errand) in &mut desk.errands {
             errand.waiting.insert(rank);
             orders.push(Order::Snapshot { serial, stop: errand.stop });
