@@ -52,6 +52,8 @@ fn copy_lines(into: &mut [u8], from: &[u8]) {
 /// Copies with streaming stores, which write to memory without fetching or keeping the lines.
 #[inline(never)]
 pub fn copy_past_cache(into: &mut [u8], from: &[u8]) {
+    // A panic further on would skip the fence.
+    assert!(into.len() == from.len());
     #[cfg(target_arch = "x86_64")]
     if std::is_x86_feature_detected!("avx") {
         // SAFETY: the processor has AVX.
@@ -90,6 +92,8 @@ pub fn prefetch_for_writing(_line: *const u8) {
 
 #[cfg(test)]
 mod tests {
+    use std::panic::{AssertUnwindSafe, catch_unwind};
+
     #[test]
     fn every_length_and_alignment_is_copied_exactly() {
         let from: Vec<u8> = (1..=255).collect();
@@ -101,6 +105,17 @@ mod tests {
                     into[..],
                     [&[0; 70][..offset], &from[3..][..len], &[0; 280][offset + len..]].concat()
                 );
+            }
+        }
+    }
+
+    #[test]
+    fn unequal_lengths_panic_before_any_byte_is_written() {
+        for copy in [super::copy, super::copy_past_cache] {
+            for len in [192, 255, 257, 320] {
+                let mut into = vec![0; len];
+                assert!(catch_unwind(AssertUnwindSafe(|| copy(&mut into, &[1; 256]))).is_err());
+                assert_eq!(into, vec![0; len]);
             }
         }
     }
