@@ -11,7 +11,7 @@ use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 
 /// Address space, not memory.
-const SEGMENT_BYTES: u64 = 64 << 30;
+const LARGEST_SEGMENT_BYTES: u64 = 64 << 30;
 /// Free blocks keep this much memory, beside the one freed last.
 const IDLE_BYTES: usize = 128 << 20;
 /// How many of other processes' blocks are kept for reuse. A reply is fastest in the block that was
@@ -40,14 +40,22 @@ struct Pool {
     mapped: HashMap<u64, Weak<Segment>>,
 }
 
+/// Some aarch64 and RISC-V kernels give a process only 512 or 256 GiB. Stacks lie near the top.
+fn address_space_bytes() -> u64 {
+    let on_stack = 0u8;
+    let whole = ((&raw const on_stack).addr() as u64).next_power_of_two();
+    getrlimit(Resource::As).current.map_or(whole, |limit| limit.min(whole))
+}
+
+/// Every rank may map every other's segment, and most address space is the application's.
+fn segment_bytes(address_space_bytes: u64, ranks_on_host: usize) -> u64 {
+    let share = (address_space_bytes / 8 / ranks_on_host as u64).min(LARGEST_SEGMENT_BYTES);
+    getrlimit(Resource::Fsize).current.map_or(share, |limit| limit.min(share))
+}
+
 impl SharedHeap {
     pub fn new(ranks_on_host: usize) -> Self {
-        // Every rank may map every other's segment, and most address space is the application's.
-        let limits = [
-            getrlimit(Resource::As).current.map(|all| all / 8 / ranks_on_host as u64),
-            getrlimit(Resource::Fsize).current,
-        ];
-        let bytes = limits.into_iter().flatten().fold(SEGMENT_BYTES, u64::min).min(isize::MAX as u64 / 8);
+        let bytes = segment_bytes(address_space_bytes(), ranks_on_host);
         let mut pool = Pool::default();
         (pool.segment_bytes, pool.carved, pool.free) =
             (bytes as usize, HEADER_BYTES, vec![Vec::new(); usize::BITS as usize]);
@@ -205,5 +213,26 @@ impl Drop for SharedBlock {
         {
             heap.pool().free(Free { segment: self.segment.clone(), at: self.at });
         }
+    }
+}
+
+#[cfg(all(test, not(mpi_loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn all_segments_of_a_host_fit_in_any_address_space() {
+        for (bits, ranks) in
+            [32, 38, 39, 47].into_iter().flat_map(|bits| [(bits, 1), (bits, 8), (bits, 4096)])
+        {
+            assert!(segment_bytes(1 << bits, ranks) * ranks as u64 <= 1 << (bits - 3));
+        }
+    }
+
+    #[test]
+    fn the_address_space_reaches_as_far_as_new_mappings() {
+        let segment = Segment::create(HEADER_BYTES).unwrap();
+        let reach = (segment.bytes(0).addr() as u64).next_power_of_two();
+        assert!(address_space_bytes() >= reach.min(getrlimit(Resource::As).current.unwrap_or(u64::MAX)));
     }
 }
