@@ -53,6 +53,11 @@ fn segment_bytes(address_space_bytes: u64, ranks_on_host: usize) -> u64 {
     getrlimit(Resource::Fsize).current.map_or(share, |limit| limit.min(share))
 }
 
+/// The least keeps the next header aligned.
+fn capacity_for(len: usize) -> Option<usize> {
+    len.max(HEADER_BYTES).checked_next_power_of_two()
+}
+
 impl SharedHeap {
     pub fn new(ranks_on_host: usize) -> Self {
         let bytes = segment_bytes(address_space_bytes(), ranks_on_host);
@@ -82,7 +87,7 @@ impl SharedHeap {
     pub fn adopt(&self, segment: Arc<Segment>, [_, at, len]: BlockHandle) -> io::Result<Box<dyn Block>> {
         let (at, len) = (at as usize, len as usize);
         let sound = |capacity| segment.has_room(at, capacity) && segment.capacity(at) == capacity;
-        if !len.checked_next_power_of_two().is_some_and(sound) {
+        if !capacity_for(len).is_some_and(sound) {
             return Err(io::Error::new(io::ErrorKind::InvalidData, "a handle of no shared block"));
         }
         Ok(Box::new(SharedBlock { segment, at, len, heap: Some(self.clone()) }))
@@ -91,7 +96,7 @@ impl SharedHeap {
 
 impl Heap for SharedHeap {
     fn allocate(&self, len: usize) -> Option<Box<dyn Block>> {
-        let Free { segment, at } = self.pool().take(len.checked_next_power_of_two()?.max(HEADER_BYTES))?;
+        let Free { segment, at } = self.pool().take(capacity_for(len)?)?;
         let block = SharedBlock { segment, at, len, heap: Some(self.clone()) };
         block.segment.commit(at, len).ok()?;
         Some(Box::new(block))
@@ -219,6 +224,21 @@ impl Drop for SharedBlock {
 #[cfg(all(test, not(mpi_loom)))]
 mod tests {
     use super::*;
+    use std::any::Any;
+
+    #[test]
+    fn a_block_of_any_length_can_be_handed_over() {
+        let (giver, taker) = (SharedHeap::new(2), SharedHeap::new(2));
+        for len in [0, 1, 64, 65, 128, 129, 5000] {
+            let mut block = giver.allocate(len).unwrap();
+            block.bytes_mut().fill(7);
+            let shared = (&*block as &dyn Any).downcast_ref::<SharedBlock>().unwrap();
+            let (segment, handle) =
+                (taker.map(shared.segment.file.try_clone().unwrap()).unwrap(), shared.handle());
+            block.give_away();
+            assert_eq!(taker.adopt(segment, handle).unwrap().bytes(), vec![7; len]);
+        }
+    }
 
     #[test]
     fn all_segments_of_a_host_fit_in_any_address_space() {
