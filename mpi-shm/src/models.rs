@@ -1,5 +1,6 @@
-//! loom models of the shipped ring, sleep handshake and return stack.
+//! loom models of the shipped ring, sleep handshake, return stack and count of holders.
 
+use crate::holders::Holders;
 use crate::ring::{Contents, Control, LINE_BYTES, Reader, Shape, Storage, Writer};
 use crate::stack::ReturnStack;
 use loom::cell::UnsafeCell;
@@ -168,12 +169,32 @@ fn freed_blocks_reach_their_owner_once_and_unshared() {
     });
 }
 
+#[derive(Default)]
+struct Block(Holders, UnsafeCell<u8>);
+
+// SAFETY: that the byte is shared soundly is what loom checks.
+unsafe impl Sync for Block {}
+
+#[test]
+fn a_holder_that_finds_itself_alone_writes_after_the_others_have_read() {
+    check(|| {
+        let block = Arc::new(Block::default());
+        block.0.add();
+        let other = block.clone();
+        let reading = spawn(move || {
+            other.1.with(|_| ());
+            other.0.leave()
+        });
+        while !block.0.is_one() {
+            yield_now();
+        }
+        block.1.with_mut(|_| ());
+        assert!(!reading.join().unwrap());
+    });
+}
+
 #[test]
 fn one_of_a_blocks_readers_frees_it_after_all_have_read() {
-    #[derive(Default)]
-    struct Block(crate::holders::Holders, UnsafeCell<u8>);
-    // SAFETY: that the byte is shared soundly is what loom checks.
-    unsafe impl Sync for Block {}
     check(|| {
         let block = Arc::new(Block::default());
         block.0.add();

@@ -47,6 +47,7 @@ impl Stores {
         } else {
             copy(into, from)
         }
+        // Only for the clock: plain stores are still under way until here.
         std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
         let cost = began.elapsed().as_nanos() as f32 * 1024.0 / from.len() as f32;
         let usual = &mut self.costs[turn as usize];

@@ -46,6 +46,9 @@ pub(super) struct Errands {
 
 #[derive(Default)]
 pub(super) struct Bell {
+    /// A wake queues its request and then reads this; `slow_down` writes this and then looks at the queue.
+    /// All four are `SeqCst`, so a queued request always ends in the fast pace. The flags below may then be
+    /// read stale, at the cost of a tick.
     pace: AtomicU8,
     /// Set by each tick and by going to sleep; cleared by any task that uses the engine.
     unattended: AtomicBool,

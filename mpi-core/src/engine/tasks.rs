@@ -33,7 +33,7 @@ trait Run: Send + Sync {
 #[derive(Default)]
 pub(super) struct Ready {
     queue: Mutex<VecDeque<Arc<dyn Run>>>,
-    /// Whether the queue holds any. Written under its lock.
+    /// Whether the queue holds any. Written under its lock, and `SeqCst` for the sake of the bell's `pace`.
     any: std::sync::atomic::AtomicBool,
 }
 
@@ -73,7 +73,7 @@ struct Work<T> {
 pub(crate) struct Task<T> {
     work: Mutex<Work<T>>,
     queued: AtomicBool,
-    /// Lets an awaiter spin without the lock.
+    /// Lets an awaiter spin without the lock. It publishes nothing, since the outcome is read under that.
     done: AtomicBool,
     bell: Weak<Bell>,
 }

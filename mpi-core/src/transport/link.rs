@@ -91,11 +91,13 @@ pub trait Link: Send + 'static {
     fn rouse(&mut self) {}
 
     /// Describes `block` so that the peer can [`import`](Self::import) it, if this link can do that.
+    /// Once the handle is sent, the caller must [`give_away`](Block::give_away) the block and not touch it.
     fn export(&mut self, _block: &dyn Block) -> Option<BlockHandle> {
         None
     }
 
-    /// Takes over a block that the peer has exported and given away.
+    /// Takes over a block that the peer has exported and given away. The peer is trusted in that, and
+    /// a handle must be imported only once: otherwise two holders would write to the same memory.
     fn import(&mut self, _handle: BlockHandle) -> io::Result<Box<dyn Block>> {
         Err(io::Error::new(io::ErrorKind::InvalidData, "a shared block on a link that shares no memory"))
     }
