@@ -3,12 +3,13 @@
 //! holder dies, it stays lost.
 
 use crate::segment::{HEADER_BYTES, Segment};
+use mpi_core::sync::{Mutex, lock};
 use mpi_core::transport::{Block, BlockHandle, Heap};
 use rustix::process::{Resource, getrlimit};
 use std::collections::{HashMap, VecDeque};
 use std::io;
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 
 /// Address space, not memory.
 const LARGEST_SEGMENT_BYTES: u64 = 64 << 30;
@@ -67,13 +68,9 @@ impl SharedHeap {
         Self(Arc::new(Mutex::new(pool)))
     }
 
-    fn pool(&self) -> MutexGuard<'_, Pool> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// Maps a segment that a peer has sent, unless it is mapped already.
     pub fn map(&self, file: OwnedFd) -> io::Result<Arc<Segment>> {
-        let (id, mut pool) = (Segment::id_of(&file)?, self.pool());
+        let (id, mut pool) = (Segment::id_of(&file)?, lock(&self.0));
         if let Some(segment) = pool.mapped.get(&id).and_then(Weak::upgrade) {
             return Ok(segment);
         }
@@ -96,7 +93,7 @@ impl SharedHeap {
 
 impl Heap for SharedHeap {
     fn allocate(&self, len: usize) -> Option<Box<dyn Block>> {
-        let Free { segment, at } = self.pool().take(capacity_for(len)?)?;
+        let Free { segment, at } = lock(&self.0).take(capacity_for(len)?)?;
         let block = SharedBlock { segment, at, len, heap: Some(self.clone()) };
         block.segment.commit(at, len).ok()?;
         Some(Box::new(block))
@@ -216,7 +213,7 @@ impl Drop for SharedBlock {
         if let Some(heap) = &self.heap
             && self.segment.holders(self.at).leave()
         {
-            heap.pool().free(Free { segment: self.segment.clone(), at: self.at });
+            lock(&heap.0).free(Free { segment: self.segment.clone(), at: self.at });
         }
     }
 }

@@ -111,12 +111,12 @@ impl Storage for Mapped {
     }
 
     #[inline(always)]
-    fn data(&self, offset: u32, len: u32) -> *const u8 {
-        self.data_mut(offset, len)
+    fn data(&self, offset: u32) -> *const u8 {
+        self.data_mut(offset)
     }
 
     #[inline(always)]
-    fn data_mut(&self, offset: u32, _len: u32) -> *mut u8 {
+    fn data_mut(&self, offset: u32) -> *mut u8 {
         self.data.wrapping_add(offset as usize)
     }
 
@@ -127,6 +127,6 @@ impl Storage for Mapped {
 
     #[inline(always)]
     fn prepare_data(&self, byte: u32) {
-        prefetch_for_writing(self.data(byte & (self.shape.data_bytes - 1), 1));
+        prefetch_for_writing(self.data(byte & (self.shape.data_bytes - 1)));
     }
 }

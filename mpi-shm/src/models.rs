@@ -46,11 +46,11 @@ impl Storage for Checked {
         self.0.cells[cell as usize].with_mut(|contents| contents)
     }
 
-    fn data(&self, offset: u32, _len: u32) -> *const u8 {
+    fn data(&self, offset: u32) -> *const u8 {
         self.0.lines[(offset / LINE_BYTES) as usize].with(|line| line.cast())
     }
 
-    fn data_mut(&self, offset: u32, _len: u32) -> *mut u8 {
+    fn data_mut(&self, offset: u32) -> *mut u8 {
         self.0.lines[(offset / LINE_BYTES) as usize].with_mut(|line| line.cast())
     }
 }

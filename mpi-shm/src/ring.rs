@@ -69,7 +69,7 @@ impl Shape {
 
 /// A ring's memory. The shipped one is a mapping, and loom has its own.
 ///
-/// The pointers that it returns are valid for the sizes asked for, given indexes within its shape.
+/// Given indexes within its shape, its pointers are valid for a cell, or for the payload that lies there.
 pub(crate) trait Storage {
     fn shape(&self) -> Shape;
     fn control(&self) -> &Control;
@@ -77,8 +77,8 @@ pub(crate) trait Storage {
     fn stamp(&self, cell: u32) -> &AtomicU64;
     fn contents(&self, cell: u32) -> *const Contents;
     fn contents_mut(&self, cell: u32) -> *mut Contents;
-    fn data(&self, offset: u32, len: u32) -> *const u8;
-    fn data_mut(&self, offset: u32, len: u32) -> *mut u8;
+    fn data(&self, offset: u32) -> *const u8;
+    fn data_mut(&self, offset: u32) -> *mut u8;
 
     /// Hints that the writer is about to use this cell, or this byte's line. Both counts wrap.
     fn prepare_cell(&self, _cell: u32) {}
@@ -133,10 +133,9 @@ impl<S: Storage> Writer<S> {
         let cell = self.written.cell & (shape.cells - 1);
         if payload.len() > INLINE_BYTES {
             // SAFETY: `can_reach` has shown that the reader is done with these bytes.
-            fill(
-                unsafe { std::slice::from_raw_parts_mut(self.storage.data_mut(offset, len), payload.len()) },
-                payload,
-            );
+            let into =
+                unsafe { std::slice::from_raw_parts_mut(self.storage.data_mut(offset), payload.len()) };
+            fill(into, payload);
         }
         // SAFETY: likewise for the cell, whose contents the reader leaves alone until it sees the stamp.
         let contents = unsafe { &mut *self.storage.contents_mut(cell) };
@@ -260,7 +259,7 @@ impl<S: Storage> Reader<S> {
         (offset, self.shown) = shape.place(self.read, len);
         let payload = contents.inline.get(..len as usize).unwrap_or_else(|| {
             // SAFETY: the same holds for the frame's bytes, which `place` keeps inside the ring.
-            unsafe { std::slice::from_raw_parts(self.storage.data(offset, len), len as usize) }
+            unsafe { std::slice::from_raw_parts(self.storage.data(offset), len as usize) }
         });
         Ok(Some(Frame { header: &contents.header, payload, missing: 0 }))
     }

@@ -2,11 +2,12 @@
 
 use super::PeerId;
 use super::tasks::Ready;
+use crate::sync::{Mutex, lock};
 use futures::future::BoxFuture;
 use futures::task::AtomicWaker;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU8};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Context, Wake, Waker};
 use std::time::Duration;
 
@@ -103,30 +104,26 @@ impl Bell {
     }
 
     pub fn order_link(&self, peer: PeerId) {
-        self.errands().links_to_make.push(peer);
+        lock(&self.errands).links_to_make.push(peer);
         self.ring();
     }
 
     pub fn order(&self, chore: BoxFuture<'static, ()>) {
-        self.errands().chores.push(chore);
+        lock(&self.errands).chores.push(chore);
         self.ring();
     }
 
     /// Takes the errands, and has the caller woken for the next.
     pub fn listen(&self, cx: &Context<'_>) -> Errands {
         self.waker.register(cx.waker());
-        std::mem::take(&mut self.errands())
-    }
-
-    fn errands(&self) -> MutexGuard<'_, Errands> {
-        self.errands.lock().unwrap_or_else(PoisonError::into_inner)
+        std::mem::take(&mut lock(&self.errands))
     }
 
     pub fn link_waker(self: &Arc<Self>, peer: PeerId) -> Waker {
         struct LinkWaker(Arc<Bell>, PeerId);
         impl Wake for LinkWaker {
             fn wake(self: Arc<Self>) {
-                self.0.errands().woken_links.push(self.1);
+                lock(&self.0.errands).woken_links.push(self.1);
                 self.0.ring();
             }
         }

@@ -1,8 +1,8 @@
 //! The engine's part in a snapshot: waking the ranks, and copying out and putting back unreceived messages.
 
-use super::frame::{self, Lane};
+use super::frame::{Kind, Lane};
 use super::matching::Envelope;
-use super::message::{Arrival, Body, Message, Store};
+use super::message::{Body, Message};
 use super::{PeerId, State};
 use crate::comm::{Channel, Group, Membership};
 use bytes::Bytes;
@@ -40,7 +40,7 @@ impl State {
     pub(crate) fn call_to_vote(&mut self, to: PeerId, context: u64, vote: u32) {
         if !self.closed {
             self.meet(to);
-            self.send_control(to, frame::summons(context, vote), &[]);
+            self.send_control(to, Kind::Summons.about(context, vote), &[]);
         }
     }
 
@@ -204,16 +204,7 @@ impl State {
             let Some(peer) = on.find_peer(source) else { continue };
             self.meet(peer);
             self.mailbox.type_names.entry(type_id).or_insert(type_name.into());
-            let arrival = Arrival::new(Lane::User, order, 0, bytes.len(), 0);
-            let arrival = Arrival {
-                arrived: bytes.len(),
-                complete: true,
-                store: Store::Spilled(bytes.into()),
-                ..arrival
-            };
-            let (id, envelope) =
-                (self.mailbox.arrivals.insert(arrival), Envelope { context: on.context, peer, tag });
-            self.admit_again(Lane::User, Message::new(envelope, order, type_id, Body::Arrival(id)));
+            self.admit_copy(Envelope { context: on.context, peer, tag }, order, type_id, bytes.into());
         }
     }
 }

@@ -2,10 +2,9 @@
 
 use super::failure::finalized;
 use super::frame::Kind;
-use super::{Engine, Operation, PeerId, State, Wait, WaiterId};
+use super::{About, Deed, Engine, Operation, PeerId, State, Wait, WaiterId};
 use crate::Result;
 use crate::comm::Channel;
-use crate::engine::{About, Deed};
 use futures::channel::oneshot;
 use futures::future::{Either, select};
 use std::panic::Location;

@@ -1,9 +1,8 @@
 //! A send and a receive as one operation, so that their bytes move in step.
 
-use super::{Operation, PeerId, Spin, State, WaiterId};
+use super::{About, Deed, Operation, PeerId, Spin, State, WaiterId};
 use crate::Result;
 use crate::comm::Channel;
-use crate::engine::{About, Deed};
 
 pub(crate) struct Exchange<S, R> {
     send: Half<S>,

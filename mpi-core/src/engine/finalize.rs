@@ -3,10 +3,9 @@
 use super::failure::finalized;
 use super::frame::Kind;
 use super::outbound::Step;
-use super::{Operation, PeerId, State, WaiterId};
+use super::{About, Deed, Operation, PeerId, State, WaiterId};
 use crate::Result;
 use crate::comm::Channel;
-use crate::engine::{About, Deed};
 
 /// Sends everything that the engine owns, says goodbye on every link, and waits until each peer's
 /// engine has closed it.

@@ -67,6 +67,11 @@ impl Kind {
     pub fn control(self, transfer: u32) -> Header {
         Header([self as u64, 0, u64::from(transfer) << 32, 0])
     }
+
+    /// The header of a frame about a context.
+    pub fn about(self, context: u64, tag: u32) -> Header {
+        Header([self as u64, context, tag.into(), 0])
+    }
 }
 
 /// Collectives have their own queues and credit, so that a flood of user messages cannot stall them.
@@ -125,18 +130,6 @@ pub(super) fn first_word(kind: Kind, lane: Lane, datatype: u32) -> u64 {
 
 pub(super) fn credit(lane: Lane, bytes: usize) -> Header {
     Header([first_word(Kind::Credit, lane, 0), 0, 0, bytes as u64])
-}
-
-pub(super) fn poison(context: u64, sequence: u32) -> Header {
-    Header([Kind::Poison as u64, context, sequence.into(), 0])
-}
-
-pub(super) fn revoke(context: u64) -> Header {
-    Header([Kind::Revoke as u64, context, 0, 0])
-}
-
-pub(super) fn summons(context: u64, vote: u32) -> Header {
-    Header([Kind::Summons as u64, context, vote.into(), 0])
 }
 
 impl Header {

@@ -67,13 +67,13 @@ pub(crate) use waiters::{About, Deed, WaiterId};
 
 use crate::comm::Group;
 use crate::raw::Lock;
-use crate::sync::Hint;
+use crate::sync::{Hint, Mutex, MutexGuard, lock};
 use crate::transport::{Credentials, Heap};
 use crate::{Bootstrap, InterComm};
 use bell::Bell;
 use bytes::Bytes;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::Waker;
 
 /// A process that this engine knows: its rank in the world, or a higher number for one of another job.
@@ -140,7 +140,7 @@ impl Engine {
     }
 
     pub fn parent(&self) -> MutexGuard<'_, Option<InterComm>> {
-        self.parent.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.parent)
     }
 
     /// False if no message of a collective waits for its receive.

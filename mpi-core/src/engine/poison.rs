@@ -1,6 +1,7 @@
 //! A collective that fails on one rank fails on all, as do the communicator's later ones.
 
-use super::{PeerId, State, frame};
+use super::frame::Kind;
+use super::{PeerId, State};
 use crate::comm::Membership;
 use crate::transport::WHOLE_PAYLOAD;
 use crate::{Error, Result};
@@ -28,7 +29,7 @@ impl State {
             return self.purge(context);
         }
         self.note_poison(context, sequence, error.clone());
-        self.tell_members(on, frame::poison(context, sequence), &reason(error));
+        self.tell_members(on, Kind::Poison.about(context, sequence), &reason(error));
     }
 
     /// Tells a rank that still waits, since the first to fail may have died before it had told all.
@@ -39,7 +40,7 @@ impl State {
     }
 
     pub(super) fn send_poison(&mut self, to: PeerId, context: u64, sequence: u32, error: &Error) {
-        self.send_control(to, frame::poison(context, sequence), &reason(error));
+        self.send_control(to, Kind::Poison.about(context, sequence), &reason(error));
     }
 
     /// Returns `None` if the reason cannot be read.

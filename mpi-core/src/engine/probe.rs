@@ -3,10 +3,9 @@
 use super::failure::Watch;
 use super::frame::Lane;
 use super::matching::Pattern;
-use super::{Operation, PeerId, State, WaiterId, Wanted};
+use super::{About, Deed, Operation, PeerId, State, WaiterId, Wanted};
 use crate::comm::Channel;
 use crate::datatype::Datatype;
-use crate::engine::{About, Deed};
 use crate::{Result, Source, Status, Tag};
 
 pub(crate) struct Probe {

@@ -9,12 +9,10 @@ use super::mailbox::{Reason, Refusal, Terms};
 use super::matching::{Envelope, Pattern};
 use super::message::{Arrival, ArrivalId, Body, Message, Store};
 use super::sink::Sink;
-use super::{Operation, PeerId, Spin, State, WaiterId};
+use super::{About, Deed, Operation, PeerId, Spin, State, WaiterId};
 use crate::comm::Channel;
 use crate::datatype::Datatype;
-use crate::engine::{About, Deed};
 use crate::raw::copy;
-
 use crate::transport::Frame;
 use crate::{Error, ErrorKind, Result, Source, Status, Tag};
 
@@ -77,15 +75,12 @@ impl Receipt {
     }
 
     fn put_back_in(&self, state: &mut State, context: u64, bytes: Vec<u8>) {
-        let id = state.mailbox.arrivals.insert(Arrival {
-            arrived: self.len,
-            complete: true,
-            store: Store::Spilled(bytes),
-            ..Arrival::new(Lane::User, self.order, 0, self.len, 0)
-        });
-        let envelope = Envelope { context, peer: self.peer, tag: self.tag };
-        let message = Message::new(envelope, self.order, self.datatype, Body::Arrival(id));
-        state.admit_again(Lane::User, message);
+        state.admit_copy(
+            Envelope { context, peer: self.peer, tag: self.tag },
+            self.order,
+            self.datatype,
+            bytes,
+        );
     }
 
     /// The error for a message that turned out not to hold a `wanted`.
@@ -487,7 +482,19 @@ impl State {
         self.admit_again(lane, message);
     }
 
-    pub(super) fn admit_again(&mut self, lane: Lane, message: Message) {
+    /// Queues a user's message that has been here before, and costs no credit any more.
+    pub(super) fn admit_copy(&mut self, envelope: Envelope, order: u64, datatype: u32, bytes: Vec<u8>) {
+        let len = bytes.len();
+        let id = self.mailbox.arrivals.insert(Arrival {
+            arrived: len,
+            complete: true,
+            store: Store::Spilled(bytes),
+            ..Arrival::new(Lane::User, order, 0, len, 0)
+        });
+        self.admit_again(Lane::User, Message::new(envelope, order, datatype, Body::Arrival(id)));
+    }
+
+    fn admit_again(&mut self, lane: Lane, message: Message) {
         // A deferred receive has a claim to whatever came before this message came back.
         self.post_deferred();
         self.mailbox.admit(lane, message, &mut self.waiters);

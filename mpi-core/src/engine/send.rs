@@ -2,11 +2,10 @@
 
 use super::frame::{Label, Lane};
 use super::outbound::{Owned, Step, Transfer, TransferId};
-use super::{Operation, PeerId, Spin, State, WaiterId};
+use super::{About, Deed, Operation, PeerId, Spin, State, WaiterId};
 use crate::buffer::bytes_of;
 use crate::codec::Encoding;
 use crate::comm::Channel;
-use crate::engine::{About, Deed};
 use crate::{Buffer, Error, Result};
 use bytemuck::Pod;
 use bytes::Bytes;

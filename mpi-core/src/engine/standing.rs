@@ -1,6 +1,6 @@
 //! A communicator's life in the engine: registered, perhaps revoked or disconnected, and dropped.
 
-use super::frame;
+use super::frame::Kind;
 use super::{PeerId, State};
 use crate::comm::{Bond, Membership, Purpose};
 use crate::{Error, ErrorKind};
@@ -73,7 +73,7 @@ impl State {
         }
         self.revocations.insert(on.context, self.me);
         self.mark(on, REVOKED);
-        self.tell_members(on, frame::revoke(on.context), &[]);
+        self.tell_members(on, Kind::Revoke.about(on.context, 0), &[]);
     }
 
     /// Ends a communicator that this rank will never use, `agree` and `shrink` included, on the others.
@@ -81,7 +81,7 @@ impl State {
         if !self.closed {
             let who = self.who(self.me);
             let error = who.error(ErrorKind::Revoked, format!("{who} failed to make this communicator"));
-            self.tell_members(witnesses, frame::revoke(context), &[]);
+            self.tell_members(witnesses, Kind::Revoke.about(context, 0), &[]);
             self.poison(witnesses, Purpose::Recovery.context(context), 0, &error);
         }
         if witnesses.context != context {
@@ -93,7 +93,7 @@ impl State {
     pub(crate) fn revoke_at(&mut self, peer: PeerId, context: u64) {
         if !self.closed {
             self.meet(peer);
-            self.send_control(peer, frame::revoke(context), &[]);
+            self.send_control(peer, Kind::Revoke.about(context, 0), &[]);
         }
     }
 

@@ -119,6 +119,13 @@ impl Credentials {
         })
     }
 
+    /// The credentials of `me`, for processes that have been given the same `passphrase`.
+    pub fn from_passphrase(me: ProcessId, passphrase: &[u8]) -> io::Result<Self> {
+        let mut credentials = Self::of_new_job()?.with_id(me);
+        credentials.secret = Secret(<Sha256 as sha2::Digest>::digest(passphrase).into());
+        Ok(credentials)
+    }
+
     /// The credentials of any process of a job that has this secret, such as a spawned one.
     pub fn with_id(&self, me: ProcessId) -> Self {
         Self { me, secret: self.secret.clone(), keyring: Keyring::default() }
@@ -183,13 +190,4 @@ pub(super) fn random<const N: usize>() -> io::Result<[u8; N]> {
 
 fn stranger() -> io::Error {
     io::Error::new(io::ErrorKind::PermissionDenied, "the other end did not prove the job's secret")
-}
-
-impl Credentials {
-    /// The credentials of `me`, for processes that have been given the same `passphrase`.
-    pub fn from_passphrase(me: ProcessId, passphrase: &[u8]) -> io::Result<Self> {
-        let mut credentials = Self::of_new_job()?.with_id(me);
-        credentials.secret = Secret(<Sha256 as sha2::Digest>::digest(passphrase).into());
-        Ok(credentials)
-    }
 }

@@ -2,11 +2,12 @@
 
 use super::handshake::{Secret, random};
 use super::{Credentials, ProcessId};
+use crate::sync::{Mutex, MutexGuard, lock};
 use hmac::Mac;
 use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
 use std::io;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Weak};
 
 /// A secret that stays on its keyring for as long as anybody holds it.
 pub(crate) type Key = Arc<Entry>;
@@ -31,7 +32,7 @@ pub(super) struct Keyring(Arc<Mutex<HashMap<u64, Weak<Entry>>>>);
 
 impl Keyring {
     fn keys(&self) -> MutexGuard<'_, HashMap<u64, Weak<Entry>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }
 
