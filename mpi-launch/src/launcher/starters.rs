@@ -2,7 +2,7 @@
 
 use super::verdict::signal_name;
 use crate::agent::Role;
-use crate::protocol::AGENT_VARIABLE;
+use crate::protocol::{AGENT_VARIABLE, ENDING_SIGNALS, WARNING_SIGNALS};
 use crate::remote::{Invitation, NODE_VARIABLE};
 use crate::{Job, sys};
 use std::cell::Cell;
@@ -75,9 +75,11 @@ impl Starters {
         };
         let all: Vec<_> = invitation.hosts.iter().map(|&(host, _)| &job.hosts[host]).collect();
         let run = format!("{AGENT_VARIABLE}={}", Role::Keeper.name());
-        // The shell must outlast the signals that a scheduler sends to all.
-        let shared =
-            format!("trap : HUP INT QUIT TERM USR1 USR2; {run} \"$0\"; echo {END_MARK} ${NODE_VARIABLE}");
+        // The shell must outlast the signals that a scheduler sends to all. It has one stream, since srun
+        // keeps no order between two, and the mark must follow the reason.
+        let signals = [ENDING_SIGNALS, WARNING_SIGNALS].concat();
+        let signals = Vec::from_iter(signals.iter().map(i32::to_string)).join(" ");
+        let shared = format!("exec 2>&1; trap : {signals}; {run} \"$0\"; echo {END_MARK} ${NODE_VARIABLE}");
         match words(job, shared).ok().and_then(|words| job.starter.command_for_all(&all, &words)) {
             Some(command) => start(&invitation.hosts, Ok(command)),
             None => invitation.hosts.chunks(1).zip(all).for_each(|(one, host)| {
@@ -123,7 +125,7 @@ impl Starter {
         // Ctrl-C is for the launcher alone, which needs the starter to end the job in good order.
         command.stdin(Stdio::piped()).stdout(its_output.try_clone()?).stderr(its_output).process_group(0);
         sys::die_with_this_thread(&mut command);
-        sys::ignore_signals(&mut command, crate::protocol::WARNING_SIGNALS.into());
+        sys::ignore_signals(&mut command, WARNING_SIGNALS.into());
         let mut child = tokio::process::Command::from(command).kill_on_drop(true).spawn()?;
         let mut output = BufReader::new(pipe::Receiver::from_owned_fd(OwnedFd::from(output))?);
         // The agents end when this is closed.

@@ -13,6 +13,7 @@ mod run;
 mod saving;
 mod script;
 mod spawning;
+mod srun;
 mod streams;
 
 use libtest_mimic::{Arguments, Trial};
@@ -46,6 +47,7 @@ fn main() -> ExitCode {
         joining::TESTS,
         options::TESTS,
         spawning::TESTS,
+        srun::TESTS,
         streams::TESTS,
     ]
     .into_iter()
