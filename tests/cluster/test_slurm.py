@@ -22,6 +22,13 @@ class Allocation(ClusterTest):
         ended = self.run_to_end("salloc", "--quiet", *ALLOCATION, PROBE, "hosts")
         self.assertEqual(ended.succeeded(), ["node1 node1 node2 node2 node3 node3"])
 
+    def test_the_options_of_the_jobs_tasks_reach_the_ranks_and_not_the_agents_step(self) -> None:
+        options = ["SRUN_CPUS_PER_TASK=2", "SLURM_EXACT=1", "SLURM_DEBUG=1", "SLURM_GPUS=6"]
+        # Only a step is told its CPUs, and the launcher's node has none.
+        rank = ["sh", "-c", "echo ${SLURM_CPUS_ON_NODE-4} $SLURM_CPUS_PER_TASK $SLURM_NTASKS_PER_NODE"]
+        ended = self.run_to_end("salloc", "--quiet", *ALLOCATION, "-c2", "env", *options, LAUNCH, *rank)
+        self.assertEqual(ended.succeeded(), ["4 2 2"] * 6)
+
     def test_a_host_that_lacks_the_launcher_is_named(self) -> None:
         # Each host has a /tmp of its own.
         launcher = shutil.copy(LAUNCH, "/tmp")

@@ -7,7 +7,8 @@ use std::path::PathBuf;
 use std::process::Command;
 
 /// Variables of an allocation or step that `srun` would take for options of the agents' step.
-const SRUN_OPTIONS: [&str; 11] = [
+const SRUN_OPTIONS: &[&str] = &[
+    // They are about the job's tasks, and the step has one on each node.
     "SLURM_NTASKS",
     "SLURM_NPROCS",
     "SLURM_NTASKS_PER_NODE",
@@ -16,6 +17,20 @@ const SRUN_OPTIONS: [&str; 11] = [
     "SLURM_NTASKS_PER_GPU",
     "SLURM_DISTRIBUTION",
     "SLURM_HOSTFILE",
+    // They would leave all ranks of a node with the share of one task.
+    "SLURM_CPUS_PER_TASK",
+    "SRUN_CPUS_PER_TASK",
+    "SLURM_GPUS_PER_TASK",
+    "SLURM_GPU_BIND",
+    "SLURM_TRES_PER_TASK",
+    "SLURM_TRES_BIND",
+    // It counts those of all nodes, and the step lacks the launcher's.
+    "SLURM_GPUS",
+    // They clash with the step's options.
+    "SLURM_EXACT",
+    "SLURM_EXCLUSIVE",
+    "SLURM_DEBUG",
+    // The launcher reads the output.
     "SLURM_LABELIO",
     "SLURM_STDOUTMODE",
     "SLURM_STDERRMODE",
@@ -93,6 +108,11 @@ impl Starter {
             Self::Blaunch => command.arg(host.name()).arg(shell_line(words)?),
         };
         Ok(command)
+    }
+
+    /// The variables that are kept from it, and so have to reach the ranks by another way.
+    pub(crate) fn withheld_variables(&self) -> &[&str] {
+        if *self == Self::Srun { SRUN_OPTIONS } else { &[] }
     }
 
     /// One command that runs `words` once on each of `hosts`, if this starter has one, as `srun` does.

@@ -21,7 +21,10 @@ pub(super) fn place(job: &Job) -> Result<Vec<Placed>, String> {
 }
 
 fn batch(job: &Job, program: &Program, size: usize) -> Result<Batch, String> {
-    let is_forwarded = |name: &str| ALWAYS_FORWARDED.iter().any(|it| format!("{name}=").starts_with(it));
+    let is_forwarded = |name: &str| {
+        ALWAYS_FORWARDED.iter().any(|it| format!("{name}=").starts_with(it))
+            || job.starter.withheld_variables().contains(&name)
+    };
     let mut variables: Variables =
         std::env::vars_os().filter(|(name, _)| name.to_str().is_some_and(is_forwarded)).collect();
     variables.extend(job.variables.iter().cloned());
