@@ -187,6 +187,13 @@ pub(crate) fn an_ancestor_has_mark(mark: &str) -> bool {
         .any(|file| fs::read_link(file.path()).is_ok_and(|target| target.as_os_str() == marked.as_str()))
 }
 
+/// Whether the nearest `slurmstepd` above this process runs a batch script, as its title says.
+pub(crate) fn is_in_batch_step() -> bool {
+    let title = |process| fs::read_to_string(format!("/proc/{process}/cmdline")).ok();
+    let step = lineage("self".into()).filter_map(title).find(|title| title.starts_with("slurmstepd: "));
+    step.is_some_and(|title| title.contains(".batch]"))
+}
+
 pub(crate) fn restore_default_action(signal: i32) {
     // SAFETY: the default action runs no code of this process.
     unsafe { libc::signal(signal, libc::SIG_DFL) };

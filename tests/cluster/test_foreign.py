@@ -48,6 +48,26 @@ class Srun(DocumentedTest):
         ended = self.run_to_end("env", "ASYNC_MPI_ALONE=1", "srun", "--quiet", "--nodes=3", PROBE, "hosts")
         self.assertEqual(sorted(" ".join({*line.split()}) for line in ended.succeeded()), HOSTS)
 
+    def test_several_launchers_give_advice_and_never_several_worlds(self) -> None:
+        for pmi in ["--mpi=none", "--mpi=pmi2"]:
+            ended = self.run_to_end("srun", pmi, "--ntasks=4", LAUNCH, PROBE, "hosts")
+            ended.failed(125, "4 copies", "leave out srun")
+            self.assertEqual(ended.stdout, "")
+        ended = self.run_to_end("env", "ASYNC_MPI_ALONE=1", "srun", "--quiet", "--nodes=3", LAUNCH, PROBE, "hosts")
+        self.assertEqual(sorted(" ".join({*line.split()}) for line in ended.succeeded()), HOSTS)
+
+    def test_a_batch_script_that_a_step_has_submitted_is_no_copy(self) -> None:
+        log, script = self.folder / "log", self.script(f"{PROBE} hosts; {LAUNCH} {PROBE} hosts")
+        submit = self.script(f'[ $SLURM_PROCID = 1 ] || sbatch --wait -N3 -n3 --output={log} {script}')
+        self.run_to_end("srun", "--quiet", "--ntasks=2", submit).succeeded()
+        self.assertEqual(log.read_text(), "node1 node2 node3\n" * 2)
+
+    def test_a_command_in_an_interactive_step_is_no_copy_whatever_its_input(self) -> None:
+        typed = f"{PROBE} hosts </dev/null >log; {LAUNCH} {PROBE} hosts </dev/null >>log"
+        step = f"srun --quiet --pty --nodes=3 {self.script(f'[ $SLURM_PROCID = 0 ] || exit 0; {typed}')}"
+        self.run_to_end("script", "--quiet", "--return", "--command", step, "/dev/null").succeeded()
+        self.assertEqual((self.folder / "log").read_text(), "node1 node2 node3\n" * 2)
+
     def test_one_copy_in_a_batch_script_is_one_world(self) -> None:
         log = self.folder / "log"
         output_of("sbatch", "--wait", "--ntasks=4", f"--output={log}", self.script(f"{PROBE} hosts"))

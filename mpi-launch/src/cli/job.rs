@@ -3,7 +3,7 @@
 use super::options::{Options, Section};
 use super::values::{Method, Setting};
 use mpi_launch::hosts::{Allocation, Binding, Hosts, Policy, Starter, Unit};
-use mpi_launch::{Job, Program};
+use mpi_launch::{Job, Membership, Program};
 use mpi_tcp::{INTERFACE_VARIABLE, PORTS_VARIABLE};
 use std::collections::HashMap;
 use std::ffi::OsString;
@@ -16,7 +16,7 @@ const HOSTFILE_VARIABLES: [&str; 2] = ["HYDRA_HOST_FILE", "OMPI_MCA_orte_default
 const LARGEST_HOSTFILE: u64 = 16 << 20;
 
 pub fn assemble(options: &Options, sections: Vec<Section>) -> Result<Job, String> {
-    let allocation = Allocation::detect()?;
+    let allocation = if Membership::is_one_of_several_launchers()? { None } else { Allocation::detect()? };
     let hosts = hosts(options, &sections, allocation.as_ref())?;
     let programs = sections.into_iter().map(|section| program(section, &hosts));
     let mut job = Job::of(programs.collect::<Result<_, _>>()?);

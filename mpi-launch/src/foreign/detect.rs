@@ -44,7 +44,8 @@ pub(super) struct Surroundings<'a> {
     pub variable: &'a dyn Fn(&str) -> Option<String>,
     pub is_inherited_socket: &'a dyn Fn(RawFd) -> bool,
     pub an_ancestor_has_mark: &'a dyn Fn(&str) -> bool,
-    pub has_terminal: bool,
+    pub is_in_batch_step: &'a dyn Fn() -> bool,
+    pub has_terminal: &'a dyn Fn() -> bool,
 }
 
 /// Looks at the real ones.
@@ -53,7 +54,8 @@ pub(super) fn here<T>(look: impl FnOnce(&Surroundings<'_>) -> T) -> T {
         variable: &|name| std::env::var_os(name).map(|value| value.to_string_lossy().into_owned()),
         is_inherited_socket: &crate::sys::is_inherited_socket,
         an_ancestor_has_mark: &crate::sys::an_ancestor_has_mark,
-        has_terminal: std::io::stdin().is_terminal(),
+        is_in_batch_step: &crate::sys::is_in_batch_step,
+        has_terminal: &|| std::io::stdin().is_terminal() || std::fs::File::open("/dev/tty").is_ok(),
     };
     look(&surroundings)
 }
@@ -82,13 +84,38 @@ impl Surroundings<'_> {
             || [ADDRESS, "TORCHELASTIC_RUN_ID", "PMIX_RANK"].iter().any(|name| self.has(name))
     }
 
-    /// The shell of `srun --pty` is one task of several, but what is typed there runs once.
-    fn is_interactive(&self) -> bool {
-        self.has_terminal && self.has("SLURM_PTY_PORT")
+    /// The launcher that has started this process, or its ancestor, as one of several, and their number.
+    pub fn copies(&self) -> Option<(&'static str, usize)> {
+        let counters = [
+            ("torchrun", "WORLD_SIZE", self.has("TORCHELASTIC_RUN_ID")),
+            ("mpirun", "OMPI_COMM_WORLD_SIZE", true),
+            ("mpiexec", "PMI_SIZE", self.has("MPI_LOCALNRANKS")),
+            ("srun", "SLURM_STEP_NUM_TASKS", self.is_in_step() == Ok(true)),
+        ];
+        let mut counters = counters.into_iter().filter(|&(.., applies)| applies);
+        let innermost =
+            counters.find_map(|(launcher, name, _)| Some((launcher, self.number(&[name]).ok()??)));
+        innermost.filter(|&(_, copies)| copies > 1 && !self.is_interactive())
     }
 
+    /// What to do instead, if this is `mpi-launch` and was started as if it were a rank.
+    pub fn advice_for_launcher(&self) -> Option<String> {
+        let (launcher, copies) = self.copies().filter(|_| !matches!(self.detect(), Ok(None)))?;
+        Some(format!(
+            "{launcher} has started {copies} copies of mpi-launch, and each would start a job; leave out \
+             {launcher}. To run each copy on its own, set {ALONE}=1"
+        ))
+    }
+
+    /// The shell of `srun --pty` is one task of several, but what is typed there runs once.
+    fn is_interactive(&self) -> bool {
+        self.has("SLURM_PTY_PORT") && (self.has_terminal)()
+    }
+
+    /// A batch script that was submitted from a step inherits that step's variables.
     fn is_in_step(&self) -> Result<bool, String> {
-        Ok(self.number(&["SLURM_STEP_ID", "SLURM_STEPID"])?.is_some_and(|id| id < FIRST_PSEUDO_STEP))
+        let step = self.number(&["SLURM_STEP_ID", "SLURM_STEPID"])?;
+        Ok(step.is_some_and(|id| id < FIRST_PSEUDO_STEP) && !(self.is_in_batch_step)())
     }
 
     fn text(&self, name: &str) -> Option<String> {

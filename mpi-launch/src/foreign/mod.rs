@@ -44,6 +44,15 @@ impl Membership {
         !Client::has_ticket() && !detect::here(|surroundings| surroundings.has_been_placed())
     }
 
+    /// Whether another launcher has started this `mpi-launch` as one of several, which leaves it only its own
+    /// host. That is an error with advice, unless a rank has run it or the user has asked for it.
+    pub fn is_one_of_several_launchers() -> Result<bool, String> {
+        if Client::has_ticket() {
+            return Ok(false);
+        }
+        detect::here(|it| it.advice_for_launcher().map_or(Ok(it.copies().is_some()), Err))
+    }
+
     /// Finds out what has started this process, and takes its place in that job. Returns `None` if it
     /// is no rank, and advice if it is one of several copies that cannot find each other.
     ///

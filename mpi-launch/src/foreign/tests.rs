@@ -15,17 +15,22 @@ const SECRET: &str = "ASYNC_MPI_SECRET=0123456789abcdef";
 const STEP: &str = "SLURM_STEP_ID=0 SLURM_PROCID=1 SLURM_STEP_NUM_TASKS=4";
 const TORCH: &str = "TORCHELASTIC_RUN_ID=none MASTER_ADDR=n1 MASTER_PORT=29500 RANK=1 WORLD_SIZE=4";
 
-/// Descriptor 7 is an inherited socket. `TERMINAL` and `CHILD_OF_RANK` stand for those facts.
-fn detect(variables: &str) -> String {
+/// Descriptor 7 is an inherited socket. `TERMINAL`, `BATCH` and `CHILD_OF_RANK` stand for those facts.
+fn among<T>(variables: &str, look: impl FnOnce(&Surroundings<'_>) -> T) -> T {
     let variables: HashMap<_, _> =
         variables.split(' ').map(|it| it.split_once('=').unwrap_or((it, ""))).collect();
     let surroundings = Surroundings {
         variable: &|name| variables.get(name).map(|value| value.to_string()),
         is_inherited_socket: &|descriptor| descriptor == 7,
         an_ancestor_has_mark: &|_| variables.contains_key("CHILD_OF_RANK"),
-        has_terminal: variables.contains_key("TERMINAL"),
+        is_in_batch_step: &|| variables.contains_key("BATCH"),
+        has_terminal: &|| variables.contains_key("TERMINAL"),
     };
-    match surroundings.detect() {
+    look(&surroundings)
+}
+
+fn detect(variables: &str) -> String {
+    match among(variables, |it| it.detect()) {
         Ok(None) => "alone".into(),
         Ok(Some(place)) => match place.way {
             Way::Rendezvous(at) => format!("{} of {} at {at:?}", place.rank, place.size),
@@ -45,6 +50,7 @@ fn each_launcher_is_recognised() {
         ("SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=1 PMIX_RANK=0".into(), "alone"),
         (format!("{STEP} SLURM_PTY_PORT=1 TERMINAL"), "alone"),
         (format!("{STEP} SLURM_PTY_PORT=1"), "srun --mpi=pmi2"),
+        (format!("{STEP} BATCH"), "alone"),
         (format!("{STEP} PMIX_RANK=1"), "srun --mpi=pmi2"),
         (format!("{STEP} ASYNC_MPI_ALONE=1"), "alone"),
         (format!("{STEP} PMI_FD=7 PMI_RANK=1 PMI_SIZE=4"), "1 of 4 by PMI"),
@@ -67,6 +73,28 @@ fn each_launcher_is_recognised() {
         (TORCH.into(), "ASYNC_MPI_SECRET"),
     ] {
         assert!(detect(&variables).contains(outcome), "{variables}: {}", detect(&variables));
+    }
+}
+
+#[test]
+fn a_launcher_that_was_started_like_a_rank_gets_advice() {
+    let pmi = "PMI_FD=7 PMI_RANK=0 PMI_SIZE";
+    for (variables, starter) in [
+        (STEP.to_owned(), Some("srun")),
+        (format!("{STEP} {pmi}=4"), Some("srun")),
+        (format!("{STEP} {pmi}=2 MPI_LOCALNRANKS=1"), Some("mpiexec")),
+        ("OMPI_COMM_WORLD_SIZE=2".into(), Some("mpirun")),
+        (TORCH.into(), Some("torchrun")),
+        (TORCH.replace("TORCHELASTIC_RUN_ID", "OTHER"), None),
+        (format!("{STEP} {pmi}=1 MPI_LOCALNRANKS=1"), None),
+        ("SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=1".into(), None),
+        (format!("{STEP} BATCH"), None),
+        (format!("{STEP} SLURM_PTY_PORT=1 TERMINAL"), None),
+        (format!("{STEP} ASYNC_MPI_ALONE=1"), None),
+        (format!("{STEP} PMI_FD=8 PMI_RANK=1 PMI_SIZE=4 CHILD_OF_RANK"), None),
+    ] {
+        let advice = among(&variables, |it| it.advice_for_launcher());
+        assert_eq!(advice.as_ref().and_then(|it| it.split(' ').next()), starter, "{variables}");
     }
 }
 
