@@ -199,6 +199,16 @@ pub(crate) fn restore_default_action(signal: i32) {
     unsafe { libc::signal(signal, libc::SIG_DFL) };
 }
 
+/// Lets every signal reach this thread, and the programs that it starts. A mask outlasts `exec`.
+pub(crate) fn unblock_signals() {
+    // SAFETY: the set is filled in before it is read, and no old mask is asked for.
+    unsafe {
+        let mut none: libc::sigset_t = std::mem::zeroed();
+        libc::sigemptyset(&mut none);
+        libc::pthread_sigmask(libc::SIG_SETMASK, &none, std::ptr::null_mut());
+    }
+}
+
 pub(crate) fn is_ignored(signal: i32) -> bool {
     // SAFETY: all zeros is a valid `sigaction`, and with no new action the call only fills it in.
     unsafe {

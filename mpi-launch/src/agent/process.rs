@@ -4,7 +4,7 @@ use super::{Agent, Reaper, keeper};
 use crate::protocol::{AGENT_VARIABLE, ToLauncher, WARNING_SIGNALS};
 use crate::remote::{Invitation, Side};
 use crate::wire::{self, Mouth};
-use crate::{Failure, sys};
+use crate::{Failure, signals, sys};
 use mpi_tcp::Dialer;
 use std::ffi::OsString;
 use std::io;
@@ -48,9 +48,7 @@ impl Role {
 pub fn run_agent_if_asked() {
     let Some(name) = std::env::var_os(AGENT_VARIABLE) else { return };
     let role = [Role::Keeper, Role::RemoteAgent].into_iter().find(|role| name == role.name());
-    if sys::is_ignored(libc::SIGCHLD) {
-        sys::restore_default_action(libc::SIGCHLD);
-    }
+    signals::keep_exit_statuses();
     // Ranks are started from this thread, which lives as long as the process.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let served = runtime.and_then(|runtime| {
@@ -127,5 +125,5 @@ async fn serve(
 /// A scheduler signals every process of a job. The launcher decides what that means.
 fn pass_on_signals(launcher: &Mouth) -> io::Result<()> {
     let launcher = launcher.clone();
-    crate::signals::listen(&WARNING_SIGNALS, move |number| launcher.say(&ToLauncher::Signalled(number)))
+    signals::listen(&WARNING_SIGNALS, move |number| launcher.say(&ToLauncher::Signalled(number)))
 }

@@ -76,9 +76,7 @@ pub(crate) fn run(job: &Job) -> Result<(), Failure> {
         |cause: io::Error| Failure::new(Failure::OF_LAUNCHER, format!("cannot launch the job: {cause}"));
     let programs = first::place(job).map_err(|reason| own(io::Error::other(reason)))?;
     let mut runs = Runs::new(Setup::of(job, &programs).map_err(|reason| own(io::Error::other(reason)))?);
-    if sys::is_ignored(libc::SIGCHLD) {
-        sys::restore_default_action(libc::SIGCHLD);
-    }
+    signals::keep_exit_statuses();
     let bystanders =
         (!job.in_test).then(|| sys::adopt_orphans().map(|()| sys::children())).transpose().map_err(own)?;
     let outcome = loop {

@@ -11,6 +11,7 @@ crate::tests![
     a_time_limit_ends_ranks_that_ignore_sigterm_or_hide_behind_wrappers,
     killing_the_launcher_or_the_agent_ends_every_process,
     signals_reach_the_ranks,
+    signals_that_the_caller_has_blocked_or_ignored_do_no_harm,
     a_successful_job_leaves_no_daemon,
     a_missing_program_is_named,
     a_death_is_noticed_while_other_links_are_busy,
@@ -100,6 +101,18 @@ fn signals_reach_the_ranks() {
     job.wait_for("usr1", 2);
     job.signal(Signal::TERM);
     assert_eq!(job.end().failed(143, &["SIGTERM"]).lines()[..2], ["cleaned"; 2]);
+}
+
+fn signals_that_the_caller_has_blocked_or_ignored_do_no_harm() {
+    for option in ["--block-signal", "--ignore-signal=CHLD"] {
+        let job =
+            |script| in_shell(&format!("exec env {option} \"$@\""), &launch_script("-n 2", script, "none"));
+        run(job("exit 3")).failed(3, &[]);
+        let waiting = start(job("echo ready; exec sleep 600"));
+        waiting.wait_for("ready", 2);
+        waiting.signal(Signal::TERM);
+        waiting.end().failed(143, &["SIGTERM"]);
+    }
 }
 
 fn a_successful_job_leaves_no_daemon() {
