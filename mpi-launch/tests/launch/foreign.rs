@@ -15,10 +15,10 @@ crate::tests![
     a_failure_or_an_abort_reaches_every_rank,
     a_death_ends_ranks_that_never_communicate,
     a_program_that_survives_failures_goes_on,
-    a_job_that_cannot_meet_says_why,
     a_rank_may_be_replaced_before_the_start_but_not_doubled,
     a_launcher_that_cannot_be_used_gives_advice,
 ];
+crate::tests![SLEEPERS: a_job_that_cannot_meet_says_why,];
 
 fn under_pmi(size: usize, like_hydra: bool, name: &str) -> Vec<Ended> {
     let servers = pmi_server::serve(size, like_hydra);

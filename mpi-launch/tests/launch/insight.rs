@@ -1,33 +1,38 @@
 //! Planted bugs and their diagnoses, and what is recorded of a job.
 
-use crate::run::{Running, bare, launch, launcher, run, start, wait_until};
+use crate::run::{Running, bare, in_shell, launch, launcher, run, start, wait_until};
 use async_mpi::{Any, Comm, Command, Pool, Result};
 use futures::FutureExt;
 use serde_json::Value;
 use std::collections::HashMap;
+use std::io::Write;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 use tracing_subscriber::prelude::*;
 
 crate::tests![
-    two_ranks_that_both_receive_first_are_named_once_and_unasked,
     a_wrong_tag_is_shown_beside_its_receive,
     a_rank_that_skips_a_barrier_is_named,
     a_rank_stuck_in_a_loop_is_named_at_the_time_limit,
     many_ranks_in_a_cycle_fit_on_a_screen,
     a_rank_that_computes_for_long_raises_no_alarm,
-    listeners_beside_slow_traffic_raise_no_alarm,
-    waiting_for_another_launchers_job_raises_no_alarm,
-    a_second_stall_is_printed_too,
-    a_tests_deadline_shows_the_diagnosis,
     every_call_is_recorded_at_the_users_line,
     many_requests_from_any_rank_are_diagnosed,
     a_pool_is_shown_at_the_users_lines,
     a_dropped_task_is_no_unreceived_message,
     the_report_counts_peers_that_are_forgotten,
-    the_call_that_hangs_is_in_the_trace_and_the_report,
     finalize_reports_what_nobody_received,
     every_arrow_of_a_trace_has_both_ends_and_the_report_adds_up,
+];
+
+crate::tests![
+    SLEEPERS:
+    two_ranks_that_both_receive_first_are_named_once_and_unasked,
+    listeners_beside_slow_traffic_raise_no_alarm,
+    waiting_for_another_launchers_job_raises_no_alarm,
+    a_second_stall_is_printed_too,
+    a_tests_deadline_shows_the_diagnosis,
+    the_call_that_hangs_is_in_the_trace_and_the_report,
 ];
 
 const LENGTHS: [usize; 4] = [0, 8, 40_000, 3_000_000];
@@ -88,7 +93,8 @@ async fn rank(world: Comm) -> Result<()> {
         }
         ("bug_twice", 0) => drop(world.recv::<u8>(1, 0).await?),
         ("bug_twice", _) => {
-            let _ = tokio::time::timeout(Duration::from_secs(12), world.recv::<u8>(0, 0)).await;
+            let line = tokio::task::spawn_blocking(|| std::io::stdin().lines().next());
+            tokio::select! { _ = line => {}, _ = world.recv::<u8>(0, 0) => {} }
             world.send(0, 1, &0u8).await?;
             world.recv::<u8>(0, 0).await?;
         }
@@ -289,8 +295,10 @@ fn every_call_is_recorded_at_the_users_line() {
 }
 
 fn a_second_stall_is_printed_too() {
-    let ended = run(launch("-n 2 --timeout 28", "bug_twice")).failed(124, &[]);
-    assert_eq!(ended.stderr.matches("with no traffic. The job goes on").count(), 2, "{}", ended.stderr);
+    let mut job = start(in_shell("exec \"$@\" 2>&1", &launch("-n 2 --stdin 1", "bug_twice")));
+    job.wait_for("with no traffic. The job goes on", 1);
+    job.launcher.stdin.as_mut().unwrap().write_all(b"go on\n").unwrap();
+    job.wait_for("with no traffic. The job goes on", 2);
 }
 
 fn many_requests_from_any_rank_are_diagnosed() {

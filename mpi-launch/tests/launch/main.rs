@@ -18,12 +18,17 @@ mod streams;
 
 use libtest_mimic::{Arguments, Trial};
 use std::process::ExitCode;
+use std::sync::Arc;
+use tokio::sync::Semaphore;
 
 type Test = (&'static str, fn());
 
 macro_rules! tests {
     ($($test:ident,)*) => {
-        pub const TESTS: &[crate::Test] = &[$((stringify!($test), $test)),*];
+        crate::tests![TESTS: $($test,)*];
+    };
+    ($list:ident: $($test:ident,)*) => {
+        pub const $list: &[crate::Test] = &[$((stringify!($test), $test)),*];
     };
 }
 use tests;
@@ -32,13 +37,7 @@ fn main() -> ExitCode {
     if std::env::var_os(programs::VARIABLE).is_some() {
         return programs::main();
     }
-    let trial = |&(name, test): &Test| {
-        Trial::test(name, move || {
-            test();
-            Ok(())
-        })
-    };
-    let trials = [
+    let others = [
         checkpoints::TESTS,
         endings::TESTS,
         families::TESTS,
@@ -49,10 +48,25 @@ fn main() -> ExitCode {
         spawning::TESTS,
         srun::TESTS,
         streams::TESTS,
-    ]
-    .into_iter()
-    .flatten()
-    .map(trial)
-    .collect();
-    libtest_mimic::run(&Arguments::from_args(), trials).exit_code()
+    ];
+    // Tests that sleep for many seconds run beside the others, of which each core takes one at a time.
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let turns = Arc::new(Semaphore::new(cores));
+    let trial = |&(name, test): &Test, needs_turn: bool| {
+        let turns = turns.clone();
+        Trial::test(name, move || {
+            let _turn = needs_turn.then(|| async_mpi::block_on(turns.acquire()));
+            test();
+            Ok(())
+        })
+    };
+    let sleepers = [insight::SLEEPERS, foreign::SLEEPERS, streams::SLEEPERS].concat();
+    let trials = sleepers
+        .iter()
+        .map(|test| trial(test, false))
+        .chain(others.into_iter().flatten().map(|test| trial(test, true)))
+        .collect();
+    let mut arguments = Arguments::from_args();
+    arguments.test_threads.get_or_insert(cores + sleepers.len());
+    libtest_mimic::run(&arguments, trials).exit_code()
 }

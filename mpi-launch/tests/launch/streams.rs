@@ -10,10 +10,10 @@ crate::tests![
     any_bytes_pass_through_unchanged,
     a_reader_that_goes_away_ends_the_job,
     a_slow_reader_gets_whole_lines,
-    a_blocked_stdout_holds_up_neither_stderr_nor_the_time_limit,
     streams_that_share_a_destination_take_turns,
     stdin_can_go_to_another_rank_or_to_none,
 ];
+crate::tests![SLEEPERS: a_blocked_stdout_holds_up_neither_stderr_nor_the_time_limit,];
 
 fn lines_written_in_pieces_stay_whole_with_one_tag_each() {
     let script = "for line in 1 2 3; do printf 'rank '; sleep 0.0$line; printf $ASYNC_MPI_RANK; sleep 0.06; echo \" line $line\"; done";
