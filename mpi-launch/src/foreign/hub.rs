@@ -19,8 +19,6 @@ const GREETING_TIME: Duration = Duration::from_secs(5);
 const LAST_WORD: Duration = Duration::from_millis(100);
 /// How long a job that cannot start waits for more ranks to give the reason to.
 const NOTICE_TIME: Duration = Duration::from_secs(3);
-/// Open files for all else, beside a connection to the hub and a link for each rank.
-const SPARE_FILES: usize = 512;
 
 /// It tells a connection from another that claims the same rank.
 type Line = u64;
@@ -34,8 +32,6 @@ enum Event {
 
 /// Starts the hub of a job of `size`, and returns rank 0's own connection to it.
 pub(super) fn open(listener: Listener, pass: Pass, size: usize, patience: Duration) -> DuplexStream {
-    // If that is refused, the ranks that find no room are named as missing.
-    let _ = crate::sys::allow_open_files(2 * size + SPARE_FILES);
     let (events, heard) = unbounded_channel();
     let (near, far) = tokio::io::duplex(PIPE_BYTES);
     tokio::spawn(attend(far, 0, 0, events.clone()));

@@ -21,6 +21,10 @@ use protocol::Entrant;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+/// A link, a shared heap, and at rank 0 a connection to the hub.
+const FILES_PER_PEER: usize = 3;
+const OTHER_FILES: usize = 512;
+
 /// A process's place in a job.
 pub struct Membership {
     /// Its connection to whatever started the job.
@@ -93,6 +97,10 @@ async fn join(host: Vec<u8>, network: Network) -> Result<Option<Arc<Member>>, St
         return Err("this process is joining it already".into());
     }
     crate::sys::mark_this_process(&place.mark).map_err(|cause| cause.to_string())?;
+    if crate::sys::allow_open_files(FILES_PER_PEER * place.size + OTHER_FILES).is_err() {
+        // Most programs talk to few of their peers.
+        crate::sys::allow_many_open_files();
+    }
     let cpus = crate::hosts::allowed_cpus().unwrap_or_default();
     let me = Entrant { rank: place.rank, size: place.size, host: host.into(), cpus };
     let member = match place.way {

@@ -1,7 +1,7 @@
 //! Ranks that another launcher has started.
 
 use crate::pmi_server;
-use crate::run::{Ended, Running, bare, run, start, wait_until};
+use crate::run::{Ended, Running, bare, in_shell, run, start, wait_until};
 use std::net::TcpListener;
 use std::os::fd::AsRawFd;
 use std::process::Command;
@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 crate::tests![
     ranks_meet_through_pmi,
     ranks_meet_at_a_rendezvous_in_any_order,
+    every_rank_raises_a_soft_limit_on_open_files,
     a_program_that_such_a_rank_starts_runs_alone,
     a_finished_rank_is_not_taken_for_a_dead_one,
     a_failure_or_an_abort_reaches_every_rank,
@@ -74,6 +75,13 @@ fn ranks_meet_at_a_rendezvous_in_any_order() {
     let address = free_address();
     each_prints(all((0..5).rev().map(|rank| meeting(&address, rank, 5, "count"))), "5 ranks");
     each_prints(all((0..2).map(|rank| meeting(&address, rank, 2, "embedded"))), "2 ranks");
+}
+
+fn every_rank_raises_a_soft_limit_on_open_files() {
+    let (address, limits) = (free_address(), "ulimit -Sn 24; ulimit -Hn 200; exec \"$@\"");
+    for rank in all((0..16).map(|rank| in_shell(limits, &meeting(&address, rank, 16, "all_to_all")))) {
+        rank.succeeded();
+    }
 }
 
 fn a_program_that_such_a_rank_starts_runs_alone() {
