@@ -15,7 +15,7 @@ use std::sync::{Arc, Weak};
 const LARGEST_SEGMENT_BYTES: u64 = 64 << 30;
 /// Free blocks keep this much memory, beside the one freed last.
 const IDLE_BYTES: usize = 128 << 20;
-/// How many of other processes' blocks are kept for reuse. A reply is fastest in the block that was
+/// How many blocks of the job's other ranks are kept for reuse. A reply is fastest in the block that was
 /// just read, whose lines are in this core's cache.
 const GUESTS: usize = 4;
 
@@ -28,8 +28,20 @@ struct Free {
     at: usize,
 }
 
+impl Free {
+    fn send_home(self) {
+        // Its owner may never look again.
+        if self.segment.committed(self.at) > IDLE_BYTES {
+            // SAFETY: the block is free, and in this process's hands.
+            unsafe { self.segment.discard(self.at) };
+        }
+        self.segment.give_back(self.at);
+    }
+}
+
 #[derive(Default)]
 struct Pool {
+    job: u64,
     segment_bytes: usize,
     /// Made on first use.
     own: Option<Arc<Segment>>,
@@ -60,9 +72,10 @@ fn capacity_for(len: usize) -> Option<usize> {
 }
 
 impl SharedHeap {
-    pub fn new(ranks_on_host: usize) -> Self {
+    pub fn new(job: u64, ranks_on_host: usize) -> Self {
         let bytes = segment_bytes(address_space_bytes(), ranks_on_host);
         let mut pool = Pool::default();
+        pool.job = job;
         (pool.segment_bytes, pool.carved, pool.free) =
             (bytes as usize, HEADER_BYTES, vec![Vec::new(); usize::BITS as usize]);
         Self(Arc::new(Mutex::new(pool)))
@@ -70,7 +83,7 @@ impl SharedHeap {
 
     /// Maps a segment that a peer has sent, unless it is mapped already.
     pub fn map(&self, file: OwnedFd) -> io::Result<Arc<Segment>> {
-        let (id, mut pool) = (Segment::id_of(&file)?, lock(&self.0));
+        let ([id, _], mut pool) = (Segment::id_and_job_of(&file)?, lock(&self.0));
         if let Some(segment) = pool.mapped.get(&id).and_then(Weak::upgrade) {
             return Ok(segment);
         }
@@ -108,7 +121,7 @@ impl Pool {
             return self.guests.remove(place);
         }
         if self.own.is_none() {
-            let segment = Arc::new(Segment::create(self.segment_bytes).ok()?);
+            let segment = Arc::new(Segment::create(self.segment_bytes, self.job).ok()?);
             self.mapped.insert(segment.id, Arc::downgrade(&segment));
             self.own = Some(segment);
         }
@@ -130,19 +143,18 @@ impl Pool {
         if self.own.as_ref().is_some_and(|own| Arc::ptr_eq(own, &segment)) {
             return self.shelve(&segment, at);
         }
+        // As a guest it would keep its whole segment after that job has gone.
+        if segment.job != self.job {
+            return Free { segment, at }.send_home();
+        }
         self.guests.push_back(Free { segment, at });
         let bytes = |guests: &VecDeque<Free>| {
             guests.iter().map(|guest| guest.segment.committed(guest.at)).sum::<usize>()
         };
         while (self.guests.len() > GUESTS || bytes(&self.guests) > IDLE_BYTES)
-            && let Some(Free { segment, at }) = self.guests.pop_front()
+            && let Some(guest) = self.guests.pop_front()
         {
-            // Its owner may never look again.
-            if segment.committed(at) > IDLE_BYTES {
-                // SAFETY: the block is free, and in this pool's hands.
-                unsafe { segment.discard(at) };
-            }
-            segment.give_back(at);
+            guest.send_home();
         }
     }
 
@@ -225,7 +237,7 @@ mod tests {
 
     #[test]
     fn a_block_of_any_length_can_be_handed_over() {
-        let (giver, taker) = (SharedHeap::new(2), SharedHeap::new(2));
+        let (giver, taker) = (SharedHeap::new(0, 2), SharedHeap::new(0, 2));
         for len in [0, 1, 64, 65, 128, 129, 5000] {
             let mut block = giver.allocate(len).unwrap();
             block.bytes_mut().fill(7);
@@ -248,7 +260,7 @@ mod tests {
 
     #[test]
     fn the_address_space_reaches_as_far_as_new_mappings() {
-        let segment = Segment::create(HEADER_BYTES).unwrap();
+        let segment = Segment::create(HEADER_BYTES, 0).unwrap();
         let reach = (segment.bytes(0).addr() as u64).next_power_of_two();
         assert!(address_space_bytes() >= reach.min(getrlimit(Resource::As).current.unwrap_or(u64::MAX)));
     }

@@ -8,7 +8,7 @@ use crate::ring::{INLINE_BYTES, Reader, Shape, Storage, Writer};
 use crate::segment::Segment;
 use crate::socket;
 use crate::stores::Stores;
-use mpi_core::transport::{Block, BlockHandle, Frame, Haste, Header, Link, Sent};
+use mpi_core::transport::{Block, BlockHandle, Frame, Haste, Header, Link, ProcessId, Seat, Sent};
 use std::any::Any;
 use std::io;
 use std::sync::Arc;
@@ -30,6 +30,8 @@ pub(crate) struct ShmLink {
     broken: Option<(io::ErrorKind, String)>,
     socket: UnixStream,
     heap: SharedHeap,
+    /// The jobs of the two ends.
+    jobs: [u64; 2],
     /// The heap segments that both ends have.
     segments: Vec<Arc<Segment>>,
 }
@@ -42,7 +44,8 @@ impl ShmLink {
         side: usize,
         socket: UnixStream,
         heap: SharedHeap,
-        crowded: bool,
+        seat: &Seat,
+        peer: ProcessId,
     ) -> io::Result<Self> {
         let (shape, mapping) = (Shape::of_mapping(&mapping)?, Arc::new(mapping));
         mapping.commit(0, shape.data_at(0))?;
@@ -53,11 +56,12 @@ impl ShmLink {
             writer,
             reader,
             stores: Stores::default(),
-            holdoff: Holdoff::new(crowded),
+            holdoff: Holdoff::new(seat.crowded),
             committed: 0,
             broken: None,
             socket,
             heap,
+            jobs: [seat.credentials.me.job(), peer.job()],
             segments: Vec::new(),
         })
     }
@@ -181,6 +185,10 @@ impl Link for ShmLink {
     fn export(&mut self, block: &dyn Block) -> Option<BlockHandle> {
         let block = (block as &dyn Any).downcast_ref::<SharedBlock>()?;
         if self.segment(block.segment.id).is_none() {
+            // A link never lets go of a segment, so those of third jobs would pile up as they come and go.
+            if !self.jobs.contains(&block.segment.job) {
+                return None;
+            }
             socket::send_file(&self.socket, &block.segment.file).ok()?;
             self.segments.push(block.segment.clone());
         }

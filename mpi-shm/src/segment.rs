@@ -17,6 +17,7 @@ pub(crate) const HEADER_BYTES: usize = 128;
 #[repr(C)]
 struct SegmentHeader {
     id: AtomicU64,
+    job: AtomicU64,
     returned: ReturnStack,
 }
 
@@ -32,30 +33,34 @@ struct BlockHeader {
 
 pub(crate) struct Segment {
     pub id: u64,
+    /// That of the process which carves it.
+    pub job: u64,
     /// Kept so that a block can be passed on to a third process.
     pub file: OwnedFd,
     mapping: Mapping,
 }
 
 impl Segment {
-    pub fn create(len: usize) -> io::Result<Self> {
+    pub fn create(len: usize, job: u64) -> io::Result<Self> {
         let (mapping, file) = Mapping::create(len.max(HEADER_BYTES))?;
         mapping.commit(0, HEADER_BYTES)?;
-        let segment = Self { id: getrandom::u64()?, file, mapping };
+        let segment = Self { id: getrandom::u64()?, job, file, mapping };
         segment.header().id.store(segment.id, Relaxed);
+        segment.header().job.store(job, Relaxed);
         Ok(segment)
     }
 
-    pub fn id_of(file: &OwnedFd) -> io::Result<u64> {
+    pub fn id_and_job_of(file: &OwnedFd) -> io::Result<[u64; 2]> {
         let mut header = [0; HEADER_BYTES];
         if rustix::io::pread(file, &mut header, 0)? < HEADER_BYTES {
             return Err(io::Error::new(io::ErrorKind::InvalidData, "a heap with no header"));
         }
-        Ok(bytemuck::pod_read_unaligned(&header[..8]))
+        Ok(bytemuck::pod_read_unaligned(&header[..16]))
     }
 
     pub fn open(file: OwnedFd) -> io::Result<Self> {
-        Ok(Self { id: Self::id_of(&file)?, mapping: Mapping::open(&file)?, file })
+        let [id, job] = Self::id_and_job_of(&file)?;
+        Ok(Self { id, job, mapping: Mapping::open(&file)?, file })
     }
 
     fn header(&self) -> &SegmentHeader {

@@ -60,7 +60,7 @@ impl Transport for ShmTransport {
     async fn listen(&mut self, seat: &Seat) -> io::Result<Vec<u8>> {
         let (name, place) = (format!("\0async-mpi-{:016x}", getrandom::u64()?), place());
         let address = [name.as_bytes(), &place].concat();
-        let heap = SharedHeap::new(seat.ranks_on_host);
+        let heap = SharedHeap::new(seat.credentials.me.job(), seat.ranks_on_host);
         self.0 = Some(Listening { listener: UnixListener::bind(name)?, place, seat: seat.clone(), heap });
         Ok(address)
     }
@@ -85,7 +85,7 @@ impl Transport for ShmTransport {
         let (mapping, file) = Mapping::create(Shape::for_host_of(here.seat.ranks_on_host).mapping_bytes())?;
         socket.async_io(Interest::WRITABLE, || socket::send_file(&socket, &file)).await?;
         // SAFETY: the mapping is new, and the listener takes the other side.
-        Ok(Box::new(unsafe { ShmLink::new(mapping, 0, socket, here.heap.clone(), here.seat.crowded) }?))
+        Ok(Box::new(unsafe { ShmLink::new(mapping, 0, socket, here.heap.clone(), &here.seat, peer) }?))
     }
 
     async fn accept(&self) -> io::Result<Greeting> {
@@ -98,7 +98,7 @@ impl Transport for ShmTransport {
             let file = socket.async_io(Interest::READABLE, || socket::receive(&socket)).await?;
             let mapping = Mapping::open(&file.ok_or(io::ErrorKind::InvalidData)?)?;
             // SAFETY: a rank of this job has made the mapping for this link, and takes the other side.
-            let link = unsafe { ShmLink::new(mapping, 1, socket, heap, seat.crowded) }?;
+            let link = unsafe { ShmLink::new(mapping, 1, socket, heap, &seat, caller) }?;
             Ok((caller, Box::new(link) as Box<dyn Link>))
         }))
     }
