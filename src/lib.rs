@@ -78,5 +78,5 @@ pub mod transport {
 
 /// Runs a future to its end on this thread, for code that is not async.
 pub fn block_on<F: Future>(future: F) -> F::Output {
-    futures::executor::block_on(future)
+    futures_executor::block_on(future)
 }

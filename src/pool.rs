@@ -1,8 +1,8 @@
 //! A pool of worker processes.
 
 use crate::{Any, Comm, Command, Error, ErrorKind, InterComm, Result};
-use futures::future::try_join_all;
-use futures::{Stream, StreamExt};
+use futures_util::future::try_join_all;
+use futures_util::{Stream, StreamExt};
 use mpi_core::insight::{Located, excuse_unreceived};
 use serde::Serialize;
 use serde::de::DeserializeOwned;

@@ -80,10 +80,10 @@ impl Universe {
             .into_iter()
             .enumerate()
             .map(|(rank, bootstrap)| Self::join(background.clone(), bootstrap, builder(rank)));
-        let joining = futures::stream::FuturesUnordered::from_iter(joining);
+        let joining = futures_util::stream::FuturesUnordered::from_iter(joining);
         // On a thread of its own, since the caller may be inside `block_on` or a tokio task.
         let joined = std::thread::scope(|scope| {
-            scope.spawn(|| block_on(futures::TryStreamExt::try_collect(joining))).join()
+            scope.spawn(|| block_on(futures_util::TryStreamExt::try_collect(joining))).join()
         });
         let mut universes: Vec<Self> = joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
         universes.sort_by_key(|universe| universe.world().rank());

@@ -65,7 +65,7 @@ fn death(make: &Make) {
     let (survivor, victim, items) = (universes[0].world(), universes[1].world(), vec![0u8; 64 << 20]);
     block_on(victim.send(0, 0, "last words")).unwrap();
     let mut unfinished = victim.send_slice(0, 1, &items);
-    assert!(futures::FutureExt::now_or_never(&mut unfinished).is_none());
+    assert!(futures_util::FutureExt::now_or_never(&mut unfinished).is_none());
     block_on(survivor.probe(1, 1)).unwrap();
     universes.pop();
     assert_eq!(block_on(survivor.recv::<String>(1, 0)).unwrap().0, "last words");

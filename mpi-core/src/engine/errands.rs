@@ -5,8 +5,8 @@ use super::frame::Kind;
 use super::{About, Deed, Engine, Operation, PeerId, State, Wait, WaiterId};
 use crate::Result;
 use crate::comm::Channel;
-use futures::channel::oneshot;
 use futures::future::{Either, select};
+use futures_channel::oneshot;
 use std::panic::Location;
 use std::pin::pin;
 

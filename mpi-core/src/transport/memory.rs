@@ -4,7 +4,7 @@ use super::{Credentials, Frame, Greeting, Haste, Header, Link, ProcessId, Seat, 
 use crate::sync::{Mutex, lock};
 use async_trait::async_trait;
 use futures::StreamExt;
-use futures::channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
+use futures_channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded};
 use smallvec::SmallVec;
 use std::collections::{HashMap, VecDeque};
 use std::io;
