@@ -31,7 +31,8 @@ fn the_reason_why_an_agent_did_not_start_is_not_overtaken() {
 fn a_task_outlasts_every_warning_signal() {
     let script = "SLURMD_NODENAME=far exec env --default-signal \"$@\"";
     let (_folder, mut command) = in_allocation(script, "sh -c");
-    command.arg("echo ready; read go; echo $go");
+    // The launcher needs a moment to miss a task that has died.
+    command.arg("echo ready; read go; sleep 0.3; echo $go");
     let mut job = start(command);
     job.wait_for("ready", 1);
     let (task, _) = job.processes().into_iter().find(|(_, words)| words.contains("agent-ended")).unwrap();
