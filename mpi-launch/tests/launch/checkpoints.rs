@@ -15,16 +15,19 @@ crate::tests! {
     a_restart_recalls_several_programs,
     a_restart_takes_other_counts_where_that_is_right,
     damage_is_named_and_stepped_past,
-    a_checkpoint_that_cannot_be_taken_says_why,
     a_stop_ends_the_ranks_that_do_not_save,
     a_crashed_job_is_run_again_from_its_own_snapshot,
     restarts_run_out_and_spare_an_end_that_was_asked_for,
-    a_warning_gives_one_snapshot_whoever_gets_it,
     a_warning_waits_for_the_checkpointer,
-    sigterm_can_take_a_snapshot_first,
     jobs_that_a_rank_starts_do_not_resume,
     bad_settings_are_refused,
 }
+crate::tests![
+    SLEEPERS:
+    a_checkpoint_that_cannot_be_taken_says_why,
+    a_warning_gives_one_snapshot_whoever_gets_it,
+    sigterm_can_take_a_snapshot_first,
+];
 
 /// What an uninterrupted run prints last.
 static RING: LazyLock<String> = LazyLock::new(|| uninterrupted("ring"));

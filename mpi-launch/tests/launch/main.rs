@@ -60,7 +60,7 @@ fn main() -> ExitCode {
             Ok(())
         })
     };
-    let sleepers = [insight::SLEEPERS, foreign::SLEEPERS, streams::SLEEPERS].concat();
+    let sleepers = [checkpoints::SLEEPERS, insight::SLEEPERS, foreign::SLEEPERS, streams::SLEEPERS].concat();
     let trials = sleepers
         .iter()
         .map(|test| trial(test, false))
