@@ -2,39 +2,75 @@
 
 use anyhow::Result;
 use async_mpi::op;
+use futures::future::BoxFuture;
 use std::time::Instant;
 
 use crate::cases::Bench;
 
-const BATCHES: usize = 7;
-const BATCH_NANOSECONDS: f64 = 20e6;
+#[derive(Clone, Copy)]
+pub struct Batches {
+    count: usize,
+    least_nanoseconds: f64,
+}
 
-pub trait Case {
+impl Batches {
+    pub const QUICK: Self = Self { count: 5, least_nanoseconds: 4e6 };
+}
+
+impl Default for Batches {
+    fn default() -> Self {
+        Self { count: 7, least_nanoseconds: 20e6 }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Case {
     /// A round's time is divided by this.
-    const OPERATIONS: usize = 1;
-
-    fn round(bench: &mut Bench, round: usize) -> impl Future<Output = Result<()>> + Send;
+    pub operations: usize,
+    /// Plays so many rounds.
+    pub play: fn(&mut Bench, usize) -> BoxFuture<'_, Result<()>>,
 }
 
-async fn batch<C: Case>(bench: &mut Bench, rounds: usize) -> Result<f64> {
-    bench.world.barrier().await?;
-    let start = Instant::now();
-    for round in 0..rounds {
-        C::round(bench, round).await?;
-    }
-    Ok(bench.world.all_reduce(start.elapsed().as_nanos() as f64, op::max).await?)
+/// A [`Case`] from the body of one round.
+macro_rules! case {
+    (|$bench:ident, $round:ident| $body:expr) => {
+        case!(1, |$bench, $round| $body)
+    };
+    ($operations:expr, |$bench:ident, $round:ident| $body:expr) => {
+        $crate::timing::Case {
+            operations: $operations,
+            play: |$bench, rounds| {
+                Box::pin(async move {
+                    for $round in 0..rounds {
+                        $body;
+                    }
+                    Ok(())
+                })
+            },
+        }
+    };
 }
+pub(crate) use case;
 
-pub async fn nanoseconds<C: Case>(mut bench: Bench) -> Result<f64> {
-    batch::<C>(&mut bench, 1).await?;
-    let mut rounds = 1;
-    while batch::<C>(&mut bench, rounds).await? < BATCH_NANOSECONDS {
-        rounds *= 2;
+impl Case {
+    async fn batch(self, bench: &mut Bench, rounds: usize) -> Result<f64> {
+        bench.world.barrier().await?;
+        let start = Instant::now();
+        (self.play)(bench, rounds).await?;
+        Ok(bench.world.all_reduce(start.elapsed().as_nanos() as f64, op::max).await?)
     }
-    let mut each = [0.0; BATCHES];
-    for time in &mut each {
-        *time = batch::<C>(&mut bench, rounds).await? / (rounds * C::OPERATIONS) as f64;
+
+    pub async fn nanoseconds(self, mut bench: Bench, batches: Batches) -> Result<f64> {
+        self.batch(&mut bench, 1).await?;
+        let mut rounds = 1;
+        while self.batch(&mut bench, rounds).await? < batches.least_nanoseconds {
+            rounds *= 2;
+        }
+        let mut each = vec![0.0; batches.count];
+        for time in &mut each {
+            *time = self.batch(&mut bench, rounds).await? / (rounds * self.operations) as f64;
+        }
+        each.sort_by(f64::total_cmp);
+        Ok(each[batches.count / 2])
     }
-    each.sort_by(f64::total_cmp);
-    Ok(each[BATCHES / 2])
 }
