@@ -9,6 +9,7 @@ use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::process::{ExitCode, exit};
 use std::time::Duration;
+use tokio::runtime::Runtime;
 
 const TEST_RANKS: usize = 2;
 const TEST_SECONDS: u64 = 60;
@@ -70,6 +71,24 @@ impl<E: Debug> Outcome for Result<(), E> {
 
 /// The body of `#[main]`.
 pub fn main<F: Future<Output: Outcome>>(settings: Settings, rank: impl FnOnce(Comm) -> F) -> ExitCode {
+    run_main(settings, erased(rank))
+}
+
+/// The body of `#[test]`. `path` is the test's, with its crate.
+#[track_caller]
+pub fn test<F: Future<Output: Outcome>>(settings: Settings, path: &str, rank: impl FnOnce(Comm) -> F) {
+    run_test(settings, path, erased(rank));
+}
+
+/// A rank's function, which gives the error to print. With its type erased, the rest of this file is not
+/// compiled again for each program.
+type Rank<'a> = Box<dyn FnOnce(&Runtime, Comm) -> Option<String> + 'a>;
+
+fn erased<'a, F: Future<Output: Outcome>>(rank: impl FnOnce(Comm) -> F + 'a) -> Rank<'a> {
+    Box::new(|runtime, world| runtime.block_on(rank(world)).failure())
+}
+
+fn run_main(settings: Settings, rank: Rank<'_>) -> ExitCode {
     if be_agent_or_rank(&settings, None, rank) {
         return ExitCode::SUCCESS;
     }
@@ -85,9 +104,8 @@ pub fn main<F: Future<Output: Outcome>>(settings: Settings, rank: impl FnOnce(Co
     job.run().map_or_else(|failure| failure.report(), |()| ExitCode::SUCCESS)
 }
 
-/// The body of `#[test]`. `path` is the test's, with its crate.
 #[track_caller]
-pub fn test<F: Future<Output: Outcome>>(settings: Settings, path: &str, rank: impl FnOnce(Comm) -> F) {
+fn run_test(settings: Settings, path: &str, rank: Rank<'_>) {
     let name = path.split_once("::").map_or(path, |(_, name)| name);
     if be_agent_or_rank(&settings, Some(name), rank) {
         exit(0);
@@ -111,21 +129,13 @@ fn own_job(ranks: Option<usize>) -> Job {
 }
 
 /// Returns true if this process was a rank and has succeeded, and false if it is to launch a job.
-fn be_agent_or_rank<F: Future<Output: Outcome>>(
-    settings: &Settings,
-    test: Option<&str>,
-    rank: impl FnOnce(Comm) -> F,
-) -> bool {
+fn be_agent_or_rank(settings: &Settings, test: Option<&str>, rank: Rank<'_>) -> bool {
     mpi_launch::run_agent_if_asked();
     Membership::is_possible(test.is_some())
         && be_rank(settings, test, rank).unwrap_or_else(|error| fail(&error.to_string()))
 }
 
-fn be_rank<F: Future<Output: Outcome>>(
-    settings: &Settings,
-    test: Option<&str>,
-    rank: impl FnOnce(Comm) -> F,
-) -> Result<bool> {
+fn be_rank(settings: &Settings, test: Option<&str>, rank: Rank<'_>) -> Result<bool> {
     let background = Background::start()?;
     let member = Membership::find(test.map(Into::into), mpi_shm::place(), Default::default());
     let Some(member) = block_on(background.run(member))? else { return Ok(false) };
@@ -139,7 +149,7 @@ fn be_rank<F: Future<Output: Outcome>>(
         runtime.worker_threads((cores / member.bootstrap.seat().ranks_on_host).max(2));
     }
     let runtime = runtime.enable_all().build()?;
-    match catch_unwind(AssertUnwindSafe(|| runtime.block_on(rank(universe.world())).failure())) {
+    match catch_unwind(AssertUnwindSafe(|| rank(&runtime, universe.world()))) {
         Ok(None) => {}
         Ok(Some(error)) if mpi_core::circle::is_farewell(&universe.world(), &error) => {}
         Ok(Some(error)) => {

@@ -5,6 +5,7 @@ use crate::in_process::InProcess;
 use crate::ticker::Ticker;
 use crate::transport::{MemoryTransport, ShmTransport, TcpTransport, Transport};
 use crate::{Comm, Error, ErrorKind, Result, block_on};
+use futures_util::future::BoxFuture;
 use mpi_core::{Bootstrap, Node};
 use mpi_launch::{Membership, TRANSPORT_VARIABLE, TransportChoice};
 use std::fmt;
@@ -179,13 +180,20 @@ impl Builder {
 
     /// Like [`Universe::init`], with these choices.
     pub async fn init(self) -> Result<Universe> {
-        let background = Background::start()?;
-        let membership = Membership::find(None, mpi_shm::place(), self.tcp.network().clone());
-        let bootstrap = match background.run(membership).await? {
-            Some(membership) => membership.bootstrap,
-            None => InProcess::job_of(1, 1)?.remove(0),
-        };
-        Universe::join(background.into(), bootstrap, self).await
+        self.find_and_join().await
+    }
+
+    /// Boxed, so that it is compiled here and not in each program.
+    fn find_and_join(self) -> BoxFuture<'static, Result<Universe>> {
+        Box::pin(async move {
+            let background = Background::start()?;
+            let membership = Membership::find(None, mpi_shm::place(), self.tcp.network().clone());
+            let bootstrap = match background.run(membership).await? {
+                Some(membership) => membership.bootstrap,
+                None => InProcess::job_of(1, 1)?.remove(0),
+            };
+            Universe::join(background.into(), bootstrap, self).await
+        })
     }
 
     pub(crate) fn into_transports(mut self) -> Result<Vec<Box<dyn Transport>>> {

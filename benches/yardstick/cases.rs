@@ -39,13 +39,21 @@ pub struct Bench {
 }
 
 impl Bench {
-    pub async fn measure(world: &Comm, name: &str, size: usize, style: Style, batches: Batches) -> Result<f64> {
+    pub async fn measure(
+        world: &Comm,
+        name: &str,
+        size: usize,
+        style: Style,
+        batches: Batches,
+    ) -> Result<f64> {
         let case = messages::named(name, style).or_else(|| collectives::named(name, style));
         let case = case.with_context(|| format!("there is no case {name}"))?;
         let (rank, ranks) = (world.rank(), world.size());
         let bytes = size * if name == "stream" { WINDOW } else { ranks } + 64;
         let inter = match style {
-            Style::Between => Some(world.split(rank % 2, 0).await?.create_intercomm(0, world, 1 - rank % 2, 0).await?),
+            Style::Between => {
+                Some(world.split(rank % 2, 0).await?.create_intercomm(0, world, 1 - rank % 2, 0).await?)
+            }
             _ => None,
         };
         let bench = Self {
@@ -77,7 +85,10 @@ fn produce_vec(size: usize, mark: usize) -> Vec<u8> {
 
 #[inline]
 fn consume(buffer: &[u8], mark: usize) -> Result<()> {
-    ensure!(buffer.iter().step_by(64).fold(0, |differs, byte| differs | byte ^ mark as u8) == 0, "a wrong result");
+    ensure!(
+        buffer.iter().step_by(64).fold(0, |differs, byte| differs | byte ^ mark as u8) == 0,
+        "a wrong result"
+    );
     Ok(())
 }
 

@@ -51,11 +51,17 @@ impl Plan {
                 "--spawned" => plan.host = Host::SpawnedTask,
                 "--current-thread" => plan.host = Host::CurrentThread,
                 "--block-on" => plan.host = Host::BlockOn,
-                flag if let Some(ranks) = flag.strip_prefix("--local=") => plan.host = Host::Local(ranks.parse()?),
+                flag if let Some(ranks) = flag.strip_prefix("--local=") => {
+                    plan.host = Host::Local(ranks.parse()?)
+                }
                 flag if flag.starts_with('-') => bail!("there is no option {flag}"),
                 case => {
-                    let (name, size) = case.split_once(':').with_context(|| format!("{case} is not CASE:SIZE"))?;
-                    plan.cases.push((name.to_owned(), size.parse().with_context(|| format!("{case} has no size"))?));
+                    let (name, size) =
+                        case.split_once(':').with_context(|| format!("{case} is not CASE:SIZE"))?;
+                    plan.cases.push((
+                        name.to_owned(),
+                        size.parse().with_context(|| format!("{case} has no size"))?,
+                    ));
                 }
             }
         }
@@ -89,7 +95,10 @@ fn main() -> Result<ExitCode> {
         std::thread::spawn(|| block_on(all).and_then(|()| Ok(block_on(universe.finalize())?)))
     };
     let threads = Vec::from_iter(Universe::local(ranks)?.into_iter().map(start));
-    threads.into_iter().try_for_each(|thread| thread.join().expect("no rank panics")).map(|()| ExitCode::SUCCESS)
+    threads
+        .into_iter()
+        .try_for_each(|thread| thread.join().expect("no rank panics"))
+        .map(|()| ExitCode::SUCCESS)
 }
 
 #[async_mpi::main(ranks = 2)]

@@ -7,6 +7,7 @@ use crate::round::Rounds;
 use crate::store::{Author, Recipe};
 use crate::triggers::Triggers;
 use crate::{Checkpoint, Settings, refusal};
+use futures::future::BoxFuture;
 use mpi_core::circle::Circle;
 use mpi_core::{Comm, Error, ErrorKind, Result};
 use std::fmt;
@@ -49,6 +50,15 @@ impl Checkpointer {
 
     /// Like [`new`](Self::new). What the launcher or the environment sets overrides `settings`.
     pub async fn with_settings(comm: &Comm, settings: Settings) -> Result<Self> {
+        Self::open_boxed(comm, settings).await
+    }
+
+    /// So that `open` is compiled here and not in each program.
+    fn open_boxed(comm: &Comm, settings: Settings) -> BoxFuture<'_, Result<Self>> {
+        Box::pin(Self::open(comm, settings))
+    }
+
+    async fn open(comm: &Comm, settings: Settings) -> Result<Self> {
         let (circle, finishers) = (Arc::new(Circle::new(comm)?), Arc::new(Circle::new(comm)?));
         let desk = Desk(circle.bootstrap());
         let author = Author { first_rank: comm.group().world_rank(0), ordinal: circle.count_checkpointer() };
@@ -80,7 +90,7 @@ impl Checkpointer {
         };
         let mut new = Self { gate, finishers, has_signed_off: false, unrestored: None, farewell: None };
         if candidates.is_empty() {
-            rounds.circle.clone().detach(rounds.run(triggers));
+            rounds.start(triggers);
         } else {
             new.gate.shut();
             new.unrestored = Some((candidates, rounds, triggers));
@@ -115,7 +125,7 @@ impl Checkpointer {
         self.farewell =
             had_ended.then(|| rounds.circle.farewell("this rank had ended before the snapshot".into()));
         self.gate.open();
-        rounds.circle.clone().detach(rounds.run(triggers));
+        rounds.start(triggers);
         self.farewell.clone().map_or(Ok(Start::Resumed), Err)
     }
 

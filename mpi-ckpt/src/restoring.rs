@@ -5,6 +5,7 @@ use crate::round::Rounds;
 use crate::settings::Identity;
 use crate::store::{Author, Manifest, Recipe, Series, resumable};
 use crate::{Checkpoint, Reader, Settings, refusal, say};
+use futures::future::BoxFuture;
 use mpi_core::circle::{Circle, Letter};
 use mpi_core::{Error, ErrorKind, Result};
 use std::path::{Path, PathBuf};
@@ -62,9 +63,29 @@ pub(crate) async fn restore(
     candidates: &[PathBuf],
     state: &mut impl Checkpoint,
 ) -> Result<bool> {
-    let (circle, mut damages) = (&rounds.circle, Vec::new());
+    let mut damages = Vec::new();
     for path in candidates {
         let loaded = load(rounds, path, state).await;
+        match settle(rounds, path, loaded).await? {
+            Ok(had_ended) => return Ok(had_ended),
+            Err(error) if error.kind() == ErrorKind::Damaged => damages.push(error.to_string()),
+            Err(error) => return Err(error),
+        }
+    }
+    Err(Error::new(ErrorKind::Damaged, format!("no sound snapshot is left: {}", damages.join("; "))))
+}
+
+/// A rank's saved messages by communicator, or `None` if it had ended.
+type Mail = Option<Vec<(String, Vec<Letter>)>>;
+
+/// Votes on a snapshot, and puts its messages back if all have loaded it. The inner error is why not.
+fn settle<'a>(
+    rounds: &'a Rounds,
+    path: &'a Path,
+    loaded: Result<Mail>,
+) -> BoxFuture<'a, Result<Result<bool>>> {
+    Box::pin(async move {
+        let circle = &rounds.circle;
         // The places are taken before any rank can go on and send.
         let places = loaded.as_ref().ok().and_then(Option::as_ref).map(|saved| {
             Vec::from_iter(saved.iter().map(|(_, letters)| circle.reserve_places(letters.len())))
@@ -75,29 +96,24 @@ pub(crate) async fn restore(
             match errors.first() {
                 None => {
                     say(format!("resuming from {}", path.display()));
-                    Desk(circle.bootstrap()).report(&Report::Resumed(path.clone()));
+                    Desk(circle.bootstrap()).report(&Report::Resumed(path.into()));
                 }
                 Some(error) if error.kind() == ErrorKind::Damaged => say(format!("stepping back: {error}")),
                 Some(_) => {}
             }
             errors.into_iter().next().map_or(Ok(()), Err)
         };
-        match circle.vote(loaded.as_ref().map(drop).map_err(Clone::clone), judge).await? {
-            Ok(()) => {
-                let saved = loaded?.zip(places);
-                let had_ended = saved.is_none();
-                let mut mail = saved.into_iter().flat_map(|(saved, places)| saved.into_iter().zip(places));
-                let placed =
-                    mail.try_for_each(|((name, letters), place)| put_back(rounds, name, letters, place));
-                // A receive that is waiting already must not get a new message first.
-                circle.vote(placed, |all| all.into_iter().flatten().collect::<Result<()>>()).await??;
-                return Ok(had_ended);
-            }
-            Err(error) if error.kind() == ErrorKind::Damaged => damages.push(error.to_string()),
-            Err(error) => return Err(error),
+        if let Err(error) = circle.vote(loaded.as_ref().map(drop).map_err(Clone::clone), judge).await? {
+            return Ok(Err(error));
         }
-    }
-    Err(Error::new(ErrorKind::Damaged, format!("no sound snapshot is left: {}", damages.join("; "))))
+        let saved = loaded?.zip(places);
+        let had_ended = saved.is_none();
+        let mut mail = saved.into_iter().flat_map(|(saved, places)| saved.into_iter().zip(places));
+        let placed = mail.try_for_each(|((name, letters), place)| put_back(rounds, name, letters, place));
+        // A receive that is waiting already must not get a new message first.
+        circle.vote(placed, |all| all.into_iter().flatten().collect::<Result<()>>()).await??;
+        Ok(Ok(had_ended))
+    })
 }
 
 fn put_back(rounds: &Rounds, name: String, letters: Vec<Letter>, first_place: u64) -> Result<()> {
@@ -108,12 +124,7 @@ fn put_back(rounds: &Rounds, name: String, letters: Vec<Letter>, first_place: u6
     Circle::put_back(&comm, letters, first_place)
 }
 
-/// This rank's saved messages by communicator, or `None` if it had ended.
-async fn load(
-    rounds: &Rounds,
-    path: &Path,
-    state: &mut impl Checkpoint,
-) -> Result<Option<Vec<(String, Vec<Letter>)>>> {
+async fn load(rounds: &Rounds, path: &Path, state: &mut impl Checkpoint) -> Result<Mail> {
     let size = rounds.gate.change(|board| board.tracked[""].size());
     let meter = Desk(rounds.circle.bootstrap()).meter(true);
     let Some(mut reader) = Reader::open(path, rounds.rank, size, meter)? else { return Ok(None) };

@@ -82,8 +82,12 @@ impl Drop for Rounds {
 }
 
 impl Rounds {
+    pub fn start(self, triggers: Triggers) {
+        self.circle.clone().detach(self.run(triggers));
+    }
+
     /// Returns once there will be no more snapshots.
-    pub async fn run(mut self, mut triggers: Triggers) {
+    async fn run(mut self, mut triggers: Triggers) {
         self.has_begun = true;
         for attempt in 0.. {
             let cause = tokio::select! {

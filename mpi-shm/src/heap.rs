@@ -3,6 +3,7 @@
 //! holder dies, it stays lost.
 
 use crate::segment::{HEADER_BYTES, Segment};
+use mpi_core::sync::atomic::AtomicU64;
 use mpi_core::sync::{Mutex, lock};
 use mpi_core::transport::{Block, BlockHandle, Heap};
 use rustix::process::{Resource, getrlimit};
@@ -180,7 +181,7 @@ impl Drop for Pool {
 pub(crate) struct SharedBlock {
     pub segment: Arc<Segment>,
     /// `len` bytes after the header at `at` are in the segment, and only the block's holders use
-    /// them. None writes while there are several.
+    /// them. While there are several, none writes, unless all use `words`.
     at: usize,
     len: usize,
     /// Where it goes when dropped; `None` once it is given away.
@@ -213,6 +214,13 @@ impl Block for SharedBlock {
             len: self.len,
             heap: self.heap.clone(),
         }))
+    }
+
+    unsafe fn words(&self) -> &[AtomicU64] {
+        // SAFETY: as in `bytes`. A block is aligned, and the caller rules out any access that is not atomic.
+        unsafe {
+            std::slice::from_raw_parts(self.segment.bytes(self.at).cast(), self.len / size_of::<AtomicU64>())
+        }
     }
 
     fn give_away(mut self: Box<Self>) {

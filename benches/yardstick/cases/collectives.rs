@@ -78,13 +78,19 @@ fn reducing(name: &str, style: Style) -> Option<Case> {
         ("allreduce", Style::Values) => case!(|b, round| {
             consume_sums(&[b.world.all_reduce((round + b.rank) as f64, op::sum).await?], round, b.ranks)?
         }),
-        ("allreduce", _) => reduction!(|b, round, terms, sums| b.world.all_reduce_into(terms, sums, op::sum), b.ranks),
+        ("allreduce", _) => {
+            reduction!(|b, round, terms, sums| b.world.all_reduce_into(terms, sums, op::sum), b.ranks)
+        }
         ("reduce", _) => reduction!(
             |b, round, terms, sums| b.world.reduce_into(round % b.ranks, terms, sums, op::sum),
             if b.rank == round % b.ranks { b.ranks } else { 0 }
         ),
-        ("scan", _) => reduction!(|b, round, terms, sums| b.world.scan_into(terms, sums, op::sum), b.rank + 1),
-        ("exclusivescan", _) => reduction!(|b, round, terms, sums| b.world.exclusive_scan_into(terms, sums, op::sum), b.rank),
+        ("scan", _) => {
+            reduction!(|b, round, terms, sums| b.world.scan_into(terms, sums, op::sum), b.rank + 1)
+        }
+        ("exclusivescan", _) => {
+            reduction!(|b, round, terms, sums| b.world.exclusive_scan_into(terms, sums, op::sum), b.rank)
+        }
         ("reducescatter", _) => case!(|b, round| {
             let (each, counts) = (b.size / 8 * 8, vec![b.size / 8; b.ranks]);
             for to in 0..b.ranks {
@@ -102,9 +108,14 @@ fn reducing(name: &str, style: Style) -> Option<Case> {
 fn regrouping(name: &str) -> Option<Case> {
     Some(match name {
         "split" => case!(|b, _round| {
-            ensure!(b.world.split(0, b.ranks - b.rank).await?.rank() == b.ranks - 1 - b.rank, "a wrong result")
+            ensure!(
+                b.world.split(0, b.ranks - b.rank).await?.rank() == b.ranks - 1 - b.rank,
+                "a wrong result"
+            )
         }),
-        "duplicate" => case!(|b, _round| ensure!(b.world.duplicate().await?.rank() == b.rank, "a wrong result")),
+        "duplicate" => {
+            case!(|b, _round| ensure!(b.world.duplicate().await?.rank() == b.rank, "a wrong result"))
+        }
         "spawn" => case!(|b, _round| {
             let children = b.world.spawn(0, Command::current(), b.size).await?;
             children.barrier().await?;
@@ -135,6 +146,9 @@ fn produce_terms(bytes: &mut [u8], term: usize) -> &[f64] {
 #[inline]
 fn consume_sums(sums: &[f64], round: usize, first: usize) -> Result<()> {
     let sum = (round * first + first * first.saturating_sub(1) / 2) as f64;
-    ensure!(first == 0 || !sums.iter().step_by(8).fold(false, |differs, &got| differs | (got != sum)), "a wrong result");
+    ensure!(
+        first == 0 || !sums.iter().step_by(8).fold(false, |differs, &got| differs | (got != sum)),
+        "a wrong result"
+    );
     Ok(())
 }

@@ -55,12 +55,17 @@ pub fn named(name: &str, style: Style) -> Option<Case> {
             threads.into_iter().try_for_each(|thread| thread.join().expect("no lane panics"))?
         }),
         ("shift", Style::Joined) => case!(|b, round| {
-            let (outgoing, incoming) = (produce(&mut b.outgoing[..b.size], round + b.rank), &mut b.incoming[..b.size]);
-            tokio::try_join!(b.world.recv_into(b.previous, 4, incoming), b.world.send_slice(b.next, 4, outgoing))?;
+            let (outgoing, incoming) =
+                (produce(&mut b.outgoing[..b.size], round + b.rank), &mut b.incoming[..b.size]);
+            tokio::try_join!(
+                b.world.recv_into(b.previous, 4, incoming),
+                b.world.send_slice(b.next, 4, outgoing)
+            )?;
             consume(incoming, round + b.previous)?
         }),
         ("shift", _) => case!(|b, round| {
-            let (outgoing, incoming) = (produce(&mut b.outgoing[..b.size], round + b.rank), &mut b.incoming[..b.size]);
+            let (outgoing, incoming) =
+                (produce(&mut b.outgoing[..b.size], round + b.rank), &mut b.incoming[..b.size]);
             b.world.send_recv_into(b.next, outgoing, b.previous, incoming, 4).await?;
             consume(incoming, round + b.previous)?
         }),
@@ -86,8 +91,17 @@ fn pingpong_in(style: Style) -> Case {
             &b.world.irecv_vec(other, 1).await?.0
         ),
         Style::Between => pingpong!(
-            |b, round, _other| b.inter.as_ref().expect("it is made").send_slice(0, 1, produce(&mut b.outgoing[..b.size], round)),
-            b.inter.as_ref().expect("it is made").recv_into(0, 1, &mut b.incoming[..b.size]).await.map(|_| &b.incoming[..b.size])?
+            |b, round, _other| b.inter.as_ref().expect("it is made").send_slice(
+                0,
+                1,
+                produce(&mut b.outgoing[..b.size], round)
+            ),
+            b.inter
+                .as_ref()
+                .expect("it is made")
+                .recv_into(0, 1, &mut b.incoming[..b.size])
+                .await
+                .map(|_| &b.incoming[..b.size])?
         ),
         _ => pingpong!(
             |b, round, other| b.world.send_slice(other, 1, produce(&mut b.outgoing[..b.size], round)),
@@ -115,7 +129,9 @@ fn stream_in(style: Style) -> Case {
             }
         ),
         Style::Requests => stream!(
-            |b, round| for send in Vec::from_iter((0..WINDOW).map(|at| b.world.isend_vec(1, 2, produce_vec(b.size, round + at)))) {
+            |b, round| for send in
+                Vec::from_iter((0..WINDOW).map(|at| b.world.isend_vec(1, 2, produce_vec(b.size, round + at))))
+            {
                 send.await?;
             },
             for (at, receive) in Vec::from_iter((0..WINDOW).map(|at| (at, b.world.irecv_vec(0, 2)))) {
@@ -125,10 +141,14 @@ fn stream_in(style: Style) -> Case {
         Style::Joined => stream!(
             |b, round| {
                 let messages = window(&mut b.outgoing, b.size).enumerate();
-                try_join_all(messages.map(|(at, message)| b.world.send_slice(1, 2, produce(message, round + at)))).await?
+                try_join_all(
+                    messages.map(|(at, message)| b.world.send_slice(1, 2, produce(message, round + at))),
+                )
+                .await?
             },
             {
-                try_join_all(window(&mut b.incoming, b.size).map(|into| b.world.recv_into(0, 2, into))).await?;
+                try_join_all(window(&mut b.incoming, b.size).map(|into| b.world.recv_into(0, 2, into)))
+                    .await?;
                 consume_pieces(&b.incoming, b.size, WINDOW, round)?
             }
         ),

@@ -1,6 +1,7 @@
 //! One rank's part in one collective: its number, its messages, and what its failure does to the rest.
 
 use super::Parcel;
+use super::board::{Board, Round};
 use super::signature::{Kind, name};
 use crate::buffer::{bytes_of, bytes_of_mut};
 use crate::codec::{Encoding, decode};
@@ -15,6 +16,7 @@ use serde::de::DeserializeOwned;
 use std::panic::Location;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 
 /// Numbers a collective now, and makes the future that runs `$body` on it.
 macro_rules! run {
@@ -33,6 +35,14 @@ macro_rules! run {
 }
 pub(super) use run;
 
+/// Like `run!`, as a [`Boxed`](super::Boxed) future.
+macro_rules! run_boxed {
+    ($($all:tt)*) => {
+        futures::FutureExt::boxed($crate::collective::run!($($all)*))
+    };
+}
+pub(super) use run_boxed;
+
 pub(super) struct Call {
     pub on: Arc<Channel>,
     /// Of every message of the call, whatever it holds.
@@ -40,6 +50,14 @@ pub(super) struct Call {
     root: Option<usize>,
     finished: bool,
     pub source: &'static Location<'static>,
+    booking: Option<Booking>,
+}
+
+/// A call's round on the board. It is atomic only because calls are shared.
+struct Booking {
+    round: Round,
+    is_taken: AtomicBool,
+    floor: AtomicU32,
 }
 
 impl Call {
@@ -59,7 +77,7 @@ impl Call {
             datatype,
             signature,
         };
-        Self { on, label, root, finished: false, source: Location::caller() }
+        Self { on, label, root, finished: false, source: Location::caller(), booking: None }
     }
 
     #[inline(always)]
@@ -90,6 +108,7 @@ impl Call {
             root: None,
             finished: false,
             source: Location::caller(),
+            booking: None,
         }
     }
 
@@ -107,7 +126,58 @@ impl Call {
 
     /// The same call, among a part of its ranks.
     pub fn among(&self, on: &Arc<Channel>) -> Self {
-        Self { on: on.clone(), label: self.label, root: None, finished: true, source: self.source }
+        Self {
+            on: on.clone(),
+            label: self.label,
+            root: None,
+            finished: true,
+            source: self.source,
+            booking: None,
+        }
+    }
+
+    /// Gets it a round on the communicator's board, if there is one and `fits` holds, as it has to on all
+    /// ranks alike. The call's first step then has to [take](Self::take_round) it.
+    #[inline(always)]
+    pub fn booked_if(mut self, fits: impl FnOnce(&Self) -> bool) -> Self {
+        if let Some(board) = self.on.board.as_ref().filter(|_| fits(&self)) {
+            self.booking =
+                board.enter().map(|round| Booking { round, is_taken: false.into(), floor: 0.into() });
+        }
+        self
+    }
+
+    #[inline(always)]
+    pub fn booked(self) -> Self {
+        self.booked_if(|_| true)
+    }
+
+    #[inline(always)]
+    pub fn take_round(&self) -> Option<Round> {
+        let booking = self.booking.as_ref().filter(|booking| !booking.is_taken.load(Relaxed))?;
+        booking.is_taken.store(true, Relaxed);
+        Some(booking.round)
+    }
+
+    pub fn board(&self) -> &Board {
+        self.on.board.as_ref().expect("a call with a round has a board")
+    }
+
+    /// Notes that no rank's mark on the board is lower.
+    pub fn note_floor(&self, floor: u32) {
+        self.booking.iter().for_each(|booking| booking.floor.store(floor, Relaxed));
+    }
+
+    #[inline(always)]
+    fn leave_board(&mut self) {
+        if let Some(booking) = self.booking.take() {
+            self.board().leave(self.place(), booking.floor.into_inner());
+        }
+    }
+
+    #[inline(always)]
+    pub fn label(&self) -> &Label {
+        &self.label
     }
 
     #[inline(always)]
@@ -169,9 +239,15 @@ impl Call {
         Wait::new(&*self.on, Transmit::new(to, self.label, parcel)).at(self.source)
     }
 
-    /// Receives exactly `len` items: in their sender's block, if they come in one.
-    pub async fn receive_buffer<T: Pod + Send>(&self, from: usize, len: usize) -> Result<Buffer<T>> {
+    /// Receives exactly `len` bytes: in their sender's block, if they come in one.
+    pub async fn receive_buffer(&self, from: usize, len: usize) -> Result<Buffer<u8>> {
         let receive = Receive::new(Wanted::labelled(Some(from), self.label), BufferSink::exactly(len));
+        Wait::new(&*self.on, receive).at(self.source).then(|_, receive| receive.output().0).await
+    }
+
+    /// The same for bytes of any length.
+    pub async fn receive_shared(&self, from: usize) -> Result<Buffer<u8>> {
+        let receive = Receive::new(Wanted::labelled(Some(from), self.label), BufferSink::default());
         Wait::new(&*self.on, receive).at(self.source).then(|_, receive| receive.output().0).await
     }
 
@@ -230,6 +306,7 @@ impl Call {
     #[inline(always)]
     pub fn finish<T>(&mut self, result: Result<T>) -> Result<T> {
         self.finished = true;
+        self.leave_board();
         let audited = if result.is_ok()
             && self.on.engine.may_hold_collective_messages()
             && self.on.context == self.on.membership.context
@@ -257,6 +334,7 @@ impl Drop for Call {
     fn drop(&mut self) {
         if !self.finished {
             self.poison(&self.error(ErrorKind::Poisoned, "was dropped unfinished"));
+            self.leave_board();
         }
     }
 }

@@ -10,16 +10,29 @@ use bytemuck::Pod;
 pub(super) enum Counts<'a> {
     Each(usize),
     Listed(&'a [usize]),
-    /// `each`, and one more for the first `longer` ranks.
+    /// `each` units, and one more for the first `longer` ranks.
     Even {
         each: usize,
         longer: usize,
+        unit: usize,
     },
 }
 
 impl<'a> Counts<'a> {
-    pub fn even(total: usize, ranks: usize) -> Self {
-        Self::Even { each: total / ranks, longer: total % ranks }
+    pub fn even(units: usize, ranks: usize, unit: usize) -> Self {
+        Self::Even { each: units / ranks, longer: units % ranks, unit }
+    }
+
+    /// The same in bytes, which a list keeps in `storage`.
+    pub fn in_bytes(self, item_bytes: usize, storage: &'a mut Vec<usize>) -> Self {
+        match self {
+            Self::Each(count) => Self::Each(count * item_bytes),
+            Self::Even { each, longer, unit } => Self::Even { each, longer, unit: unit * item_bytes },
+            Self::Listed(counts) => {
+                storage.extend(counts.iter().map(|count| count * item_bytes));
+                Self::Listed(storage)
+            }
+        }
     }
 
     #[inline(always)]
@@ -27,7 +40,7 @@ impl<'a> Counts<'a> {
         match self {
             Self::Each(count) => count,
             Self::Listed(counts) => counts[rank],
-            Self::Even { each, longer } => each + usize::from(rank < longer),
+            Self::Even { each, longer, unit } => (each + usize::from(rank < longer)) * unit,
         }
     }
 
@@ -37,7 +50,7 @@ impl<'a> Counts<'a> {
         match self {
             Self::Each(count) => count * rank,
             Self::Listed(counts) => counts[..rank].iter().sum(),
-            Self::Even { each, longer } => each * rank + rank.min(longer),
+            Self::Even { each, longer, unit } => (each * rank + rank.min(longer)) * unit,
         }
     }
 

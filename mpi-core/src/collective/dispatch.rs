@@ -1,11 +1,10 @@
-//! Runs the algorithm that `selection` names. Those that are rare or slow are boxed, so that the futures
-//! of the others stay small.
+//! Runs the algorithm that `selection` names, for the collectives that only move data. The shortest ones are
+//! inlined into their callers, and the rest are [`Boxed`].
 
-use super::algorithms::operand::{Items, Operand};
 use super::algorithms::relay::{self, Flow};
-use super::algorithms::{barrier, broadcast, by_host, direct, doubling, gather, halving, scan, shares, tree};
+use super::algorithms::{barrier, broadcast, bulletin, by_host, direct, gather};
 use super::selection::{Job, SMALLEST_HALVED};
-use super::{Algorithm, Call, Counts};
+use super::{Algorithm, Boxed, Call, Counts};
 use crate::buffer::{bytes_of, bytes_of_mut, zeroed_vec};
 use crate::codec::{Encoding, encode};
 use crate::{ErrorKind, Result};
@@ -13,26 +12,16 @@ use bytemuck::Pod;
 use futures::future::Either;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-/// Bounds the copies that a rank holds of other ranks' data, and lets the levels of a tree overlap.
-const SEGMENT_BYTES: usize = 256 << 10;
-
-/// At least one, so that even a call on no items meets the other ranks'.
-#[inline(always)]
-fn segments<T>(items: &mut [T]) -> impl Iterator<Item = &mut [T]> {
-    let mut rest = Some(items);
-    std::iter::from_fn(move || {
-        let items = rest.take()?;
-        let len = items.len().min((SEGMENT_BYTES / size_of::<T>().max(1)).max(1));
-        let (segment, after) = items.split_at_mut(len);
-        rest = (!after.is_empty()).then_some(after);
-        Some(segment)
-    })
-}
-
 #[inline]
 pub async fn barrier(call: &Call) -> Result<()> {
+    if let Some(round) = call.take_round()
+        && bulletin::barrier(call, round).await?
+    {
+        return Ok(());
+    }
     match call.select(Job::Barrier, 0) {
-        Algorithm::ByHost => Box::pin(by_host::barrier(call)).await,
+        Algorithm::Logarithmic => barrier::disseminate(call).await,
+        Algorithm::ByHost => by_host::barrier(call).await,
         algorithm => barrier::barrier(call, algorithm).await,
     }
 }
@@ -40,18 +29,25 @@ pub async fn barrier(call: &Call) -> Result<()> {
 #[inline]
 pub async fn broadcast(call: &Call, root: usize, bytes: &mut [u8]) -> Result<()> {
     match call.select(Job::Broadcast, bytes.len()) {
-        Algorithm::ByHost => Box::pin(by_host::broadcast(call, root, bytes)).await,
-        algorithm => broadcast::sized(call, root, bytes, algorithm).await,
+        Algorithm::Logarithmic => broadcast::down_the_tree(call, root, bytes).await,
+        algorithm => broadcast_by(call, root, bytes, algorithm).await,
+    }
+}
+
+fn broadcast_by<'a>(call: &'a Call, root: usize, bytes: &'a mut [u8], algorithm: Algorithm) -> Boxed<'a, ()> {
+    match algorithm {
+        Algorithm::ByHost => Box::pin(by_host::broadcast(call, root, bytes)),
+        algorithm => Box::pin(broadcast::sized(call, root, bytes, algorithm)),
     }
 }
 
 /// Only the root knows the length.
-#[inline]
-pub async fn broadcast_any(call: &Call, root: usize, bytes: Encoding) -> Result<Encoding> {
+pub fn broadcast_any(call: &Call, root: usize, bytes: Encoding) -> Boxed<'_, Encoding> {
     if call.is_wide() {
-        return Box::pin(broadcast_or_announce(call, root, bytes)).await;
+        Box::pin(broadcast_or_announce(call, root, bytes))
+    } else {
+        broadcast_whole(call, root, bytes)
     }
-    broadcast_whole(call, root, bytes).await
 }
 
 /// Long bytes are announced by their length, so that all ranks can choose an algorithm for it. The last
@@ -70,33 +66,32 @@ async fn broadcast_or_announce(call: &Call, root: usize, mut bytes: Encoding) ->
     broadcast(call, root, &mut bytes).await.map(|()| bytes)
 }
 
-#[inline]
-async fn broadcast_whole(call: &Call, root: usize, bytes: Encoding) -> Result<Encoding> {
+fn broadcast_whole(call: &Call, root: usize, bytes: Encoding) -> Boxed<'_, Encoding> {
     match call.select(Job::Broadcast, 0) {
-        Algorithm::ByHost => Box::pin(by_host::broadcast_any(call, root, bytes)).await,
-        algorithm => broadcast::of_any_length(call, root, bytes, algorithm).await,
+        Algorithm::ByHost => Box::pin(by_host::broadcast_any(call, root, bytes)),
+        algorithm => Box::pin(broadcast::of_any_length(call, root, bytes, algorithm)),
     }
 }
 
 /// Sends `pieces` to the ranks beside them, and fills `places` from theirs.
 #[inline(always)]
-pub fn exchange<'a, 'b, T>(
-    call: &Call,
+pub fn exchange<'a, T>(
+    call: &'a Call,
     flow: Flow,
     counts: Counts<'_>,
     pieces: impl Iterator<Item = (usize, &'a [u8])> + Send,
-    places: impl Iterator<Item = (usize, &'b mut [u8])> + Send,
+    places: impl Iterator<Item = (usize, &'a mut [u8])> + Send,
 ) -> impl Future<Output = Result<()>> + Send {
     let each = if let Counts::Each(count) = counts { count.saturating_mul(size_of::<T>()) } else { 0 };
     if call.relays(flow, each) {
-        Either::Left(Box::pin(relay::exchange(call, flow, pieces, places)))
+        Either::Left(relay::exchange(call, flow, pieces.collect(), places.collect()))
     } else {
         Either::Right(direct::exchange(call, pieces, places))
     }
 }
 
 /// Fails on a rank whose `counts` are not rank 0's. It is for algorithms whose messages would not show that.
-async fn compare_counts(call: &Call, counts: &[usize]) -> Result<()> {
+pub async fn compare_counts(call: &Call, counts: &[usize]) -> Result<()> {
     let mine = BuildHasherDefault::<DefaultHasher>::new().hash_one(counts).to_le_bytes();
     let mut first = mine;
     broadcast(call, 0, &mut first).await?;
@@ -115,28 +110,46 @@ pub async fn all_gather<T: Pod + Send + Sync>(
     into: &mut [T],
     counts: Counts<'_>,
 ) -> Result<()> {
+    counts.check(call, into.len())?;
+    if let Some(round) = call.take_round()
+        && bulletin::all_gather(call, round, items.map(bytes_of), bytes_of_mut(into)).await?
+    {
+        return Ok(());
+    }
     let each = if let Counts::Each(count) = counts { count } else { into.len() / call.place().1 };
-    let (mine, places) = counts.check(call, into.len())?.places(call, into);
+    let (mine, places) = counts.places(call, into);
     items.map_or(Ok(()), |items| call.keep_own(mine, items))?;
     match call.select(Job::AllGather, each * size_of::<T>()) {
         Algorithm::Direct | Algorithm::Shared => gather::direct(call, bytes_of(mine), places).await,
         algorithm => {
-            Box::pin(async {
-                if let (Some(_), Counts::Listed(counts)) = (items, counts) {
-                    compare_counts(call, counts).await?;
-                }
-                match algorithm {
-                    Algorithm::ByHost => by_host::all_gather(call, into, counts).await,
-                    Algorithm::Star => {
-                        gather::to_rank_0(call, into, counts).await?;
-                        broadcast(call, 0, bytes_of_mut(into)).await
-                    }
-                    _ => gather::by_doubling(call, into, counts, call.place().0).await,
-                }
-            })
-            .await
+            all_gather_by(call, bytes_of_mut(into), (counts, size_of::<T>()), items.is_some(), algorithm)
+                .await
         }
     }
+}
+
+fn all_gather_by<'a>(
+    call: &'a Call,
+    all: &'a mut [u8],
+    (counts, item_bytes): (Counts<'a>, usize),
+    compares: bool,
+    algorithm: Algorithm,
+) -> Boxed<'a, ()> {
+    Box::pin(async move {
+        if let (true, Counts::Listed(counts)) = (compares, counts) {
+            compare_counts(call, counts).await?;
+        }
+        let mut storage = Vec::new();
+        let counts = counts.in_bytes(item_bytes, &mut storage);
+        match algorithm {
+            Algorithm::ByHost => Box::pin(by_host::all_gather(call, all, counts)).await,
+            Algorithm::Star => {
+                gather::to_rank_0(call, all, counts).await?;
+                broadcast(call, 0, all).await
+            }
+            _ => gather::by_doubling(call, all, counts, call.place().0).await,
+        }
+    })
 }
 
 pub async fn all_gather_uneven<T: Pod + Send + Sync>(
@@ -149,103 +162,4 @@ pub async fn all_gather_uneven<T: Pod + Send + Sync>(
     call.keep_own(Counts::Listed(&counts).places(call, &mut all).0, items)?;
     all_gather(call, None, &mut all, Counts::Listed(&counts)).await?;
     Ok((all, counts))
-}
-
-/// Leaves the result in the operand of `root`, or of all ranks.
-#[inline]
-pub async fn reduce(
-    call: &Call,
-    root: Option<usize>,
-    operand: &mut impl Operand,
-    algorithm: Algorithm,
-) -> Result<()> {
-    match (root, algorithm) {
-        (None, Algorithm::Logarithmic | Algorithm::Shared | Algorithm::Halving) => {
-            doubling::all_reduce(call, operand).await
-        }
-        (_, Algorithm::Direct) => Box::pin(tree::direct(call, root, operand)).await,
-        _ => Box::pin(reduce_through_rank_0(call, root, operand, algorithm)).await,
-    }
-}
-
-async fn reduce_through_rank_0(
-    call: &Call,
-    root: Option<usize>,
-    operand: &mut impl Operand,
-    algorithm: Algorithm,
-) -> Result<()> {
-    match algorithm {
-        Algorithm::ByHost => by_host::reduce(call, operand).await?,
-        Algorithm::Star => tree::direct(call, Some(0), operand).await?,
-        _ => tree::climb(call, operand).await?,
-    }
-    match (call.place().0, root) {
-        (0, None) => broadcast_any(call, 0, Encoding::from_slice(operand.bytes()?)).await.map(drop),
-        (_, None) => operand.replace(call, &broadcast_any(call, 0, Encoding::new()).await?),
-        (0, Some(root @ 1..)) => call.send(root, operand.bytes()?).await,
-        (rank @ 1.., Some(root)) if rank == root => operand.replace(call, &call.receive_any(0).await?),
-        _ => Ok(()),
-    }
-}
-
-/// Reduces `items`, or with `None` what `into` holds.
-#[inline]
-pub async fn reduce_items<T, F>(
-    call: &Call,
-    root: Option<usize>,
-    items: Option<&[T]>,
-    into: &mut [T],
-    operator: F,
-) -> Result<()>
-where
-    T: Pod + Send + Sync,
-    F: Fn(T, T) -> T + Send + Sync,
-{
-    let algorithm = call.select(Job::Reduce, size_of_val(into));
-    if algorithm == Algorithm::Shared {
-        items.map_or(Ok(()), |items| call.same_length(into, items))?;
-        return Box::pin(shares::reduce(call, root, items, into, &operator)).await;
-    }
-    items.map_or(Ok(()), |items| call.keep_own(into, items))?;
-    if algorithm == Algorithm::Halving {
-        return Box::pin(halving::all_reduce(call, into, &operator)).await;
-    }
-    for segment in segments(into) {
-        reduce(call, root, &mut Items(segment, &operator), algorithm).await?;
-    }
-    Ok(())
-}
-
-/// Leaves this rank's part of the results in `into`.
-pub async fn reduce_scatter<T: Pod + Send + Sync>(
-    call: &Call,
-    items: &[T],
-    counts: &[usize],
-    into: &mut [T],
-    operator: impl Fn(T, T) -> T + Send + Sync,
-) -> Result<()> {
-    let (own, pieces) = Counts::Listed(counts).check(call, items.len())?.pieces(call, items);
-    call.same_length(into, own)?;
-    if call.is_wide() {
-        // An all-reduce sends twice the data, but over log2 n links.
-        let mut all = items.to_vec();
-        compare_counts(call, counts).await?;
-        reduce_items(call, None, None, &mut all, operator).await?;
-        return call.keep_own(into, Counts::Listed(counts).pieces(call, &all).0);
-    }
-    let mut slots = shares::Slots::new(call);
-    slots.fill(call, pieces, own.len()).await.map(|()| slots.evaluate(call, Some(own), into, None, &operator))
-}
-
-/// Leaves the prefix in `items`, unless this is rank 0 of an exclusive scan.
-pub async fn scan_items<T: Pod + Send>(
-    call: &Call,
-    items: &mut [T],
-    operator: impl Fn(T, T) -> T + Send + Sync,
-    inclusive: bool,
-) -> Result<()> {
-    for segment in segments(items) {
-        scan::scan(call, &mut Items(segment, &operator), inclusive).await?;
-    }
-    Ok(())
 }

@@ -1,14 +1,20 @@
 //! Collectives that combine values or items with an operator.
 
 use super::algorithms::operand::Value;
-use super::algorithms::scan;
-use super::dispatch::{reduce, reduce_items, reduce_scatter, scan_items};
-use super::selection::Job;
+
+use super::reducing::{reduce, reduce_items, reduce_scatter, scan, scan_items};
 use super::{Call, Kind, run};
 use crate::{Comm, Result};
 use bytemuck::Pod;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+
+#[inline(always)]
+#[track_caller]
+fn all_reduce_of<T>(comm: &Comm, items: &[T]) -> Call {
+    let call = Call::on_slices::<T>(comm, Kind::AllReduce, None, Some(items.len()));
+    call.booked_if(|call| size_of_val(items) <= call.longest_posted_term())
+}
 
 /// # Reductions
 ///
@@ -28,9 +34,9 @@ impl Comm {
         T: Serialize + DeserializeOwned + Send,
         F: Fn(T, T) -> T + Send,
     {
-        run!(call = Call::on_values::<T>(self, Kind::AllReduce, None) => {
+        run!(call = Call::on_values::<T>(self, Kind::AllReduce, None).booked() => {
             let mut value = Value::new(value, operator);
-            reduce(call, None, &mut value, call.select(Job::Reduce, 0)).await.map(|()| value.take())
+            reduce(call, None, &mut value, 0).await.map(|()| value.take())
         })
     }
 
@@ -48,7 +54,7 @@ impl Comm {
     {
         run!(call = Call::on_values::<T>(self, Kind::Reduce, Some(root)) => {
             let mut value = Value::new(value, operator);
-            reduce(call, Some(root), &mut value, call.select(Job::Reduce, 0)).await?;
+            reduce(call, Some(root), &mut value, 0).await?;
             Ok((call.place().0 == root).then(|| value.take()))
         })
     }
@@ -62,7 +68,7 @@ impl Comm {
     {
         run!(call = Call::on_values::<T>(self, Kind::Scan, None) => {
             let mut value = Value::new(value, operator);
-            scan::scan(call, &mut value, true).await.map(|_| value.take())
+            scan(call, &mut value, 0, true).await.map(|()| value.take())
         })
     }
 
@@ -79,7 +85,7 @@ impl Comm {
     {
         run!(call = Call::on_values::<T>(self, Kind::ExclusiveScan, None) => {
             let mut value = Value::new(value, operator);
-            Ok(scan::scan(call, &mut value, false).await?.then(|| value.take()))
+            scan(call, &mut value, 0, false).await.map(|()| (call.place().0 > 0).then(|| value.take()))
         })
     }
 
@@ -96,7 +102,7 @@ impl Comm {
         T: Pod + Send + Sync,
         F: Fn(T, T) -> T + Send + Sync,
     {
-        run!(call = Call::on_slices::<T>(self, Kind::AllReduce, None, Some(items.len())) => {
+        run!(call = all_reduce_of(self, items) => {
             reduce_items(call, None, Some(items), into, operator).await
         })
     }
@@ -113,7 +119,7 @@ impl Comm {
         T: Pod + Send + Sync,
         F: Fn(T, T) -> T + Send + Sync,
     {
-        run!(call = Call::on_slices::<T>(self, Kind::AllReduce, None, Some(items.len())) => {
+        run!(call = all_reduce_of(self, items) => {
             reduce_items(call, None, None, items, operator).await
         })
     }
@@ -133,9 +139,7 @@ impl Comm {
         F: Fn(T, T) -> T + Send + Sync,
     {
         run!(call = Call::on_slices::<T>(self, Kind::Reduce, Some(root), Some(items.len())) => {
-            let (is_root, mut spare) = (call.place().0 == root, Vec::new());
-            let (items, into) = if is_root { (Some(items), into) } else { (None, { spare.extend(items); &mut spare[..] }) };
-            reduce_items(call, Some(root), items, into, operator).await
+            reduce_items(call, Some(root), Some(items), into, operator).await
         })
     }
 
@@ -152,9 +156,11 @@ impl Comm {
         T: Pod + Send + Sync,
         F: Fn(T, T) -> T + Send + Sync,
     {
-        run!(call = Call::on_slices::<T>(self, Kind::ReduceScatter, None, Some(items.len())) => {
-            reduce_scatter(call, items, counts, into, operator).await
-        })
+        let is_even = counts.windows(2).all(|two| two[0] == two[1]);
+        let kind = if is_even { Kind::ReduceScatter } else { Kind::UnevenReduceScatter };
+        let call = Call::on_slices::<T>(self, kind, None, Some(items.len()));
+        let call = call.booked_if(|call| is_even && call.posts(size_of_val(items)));
+        run!(call = call => reduce_scatter(call, items, counts, into, operator).await)
     }
 
     /// Combines the `items` of the ranks up to and including this one.
@@ -170,8 +176,7 @@ impl Comm {
         F: Fn(T, T) -> T + Send + Sync,
     {
         run!(call = Call::on_slices::<T>(self, Kind::Scan, None, Some(items.len())) => {
-            call.keep_own(into, items)?;
-            scan_items(call, into, operator, true).await
+            scan_items(call, items, into, operator, true).await
         })
     }
 
@@ -188,11 +193,7 @@ impl Comm {
         F: Fn(T, T) -> T + Send + Sync,
     {
         run!(call = Call::on_slices::<T>(self, Kind::ExclusiveScan, None, Some(items.len())) => {
-            if call.place().0 == 0 {
-                return scan_items(call, &mut items.to_vec(), operator, false).await;
-            }
-            call.keep_own(into, items)?;
-            scan_items(call, into, operator, false).await
+            scan_items(call, items, into, operator, false).await
         })
     }
 }

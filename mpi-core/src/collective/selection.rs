@@ -2,6 +2,7 @@
 
 use super::Call;
 use super::algorithms::relay::Flow;
+use super::board::LONGEST_POST;
 
 /// A family of algorithms. All give the same bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,6 +28,8 @@ pub(super) enum Job {
     Broadcast,
     AllGather,
     Reduce,
+    ReduceToRoot,
+    Scan,
 }
 
 const KIB: usize = 1 << 10;
@@ -56,10 +59,16 @@ impl Call {
             Some(forced) => return forced,
             None => {}
         }
-        let is_large_reduction = matches!(job, Job::Reduce) && bytes >= 4 * KIB * size;
+        if matches!(job, Job::Scan) {
+            let fans_out =
+                size <= 4 || size <= MOST_FOR_STAR && (layout.crowded || self.has_blocks_for(bytes));
+            return if fans_out { Direct } else { Logarithmic };
+        }
+        let is_reduction = matches!(job, Job::Reduce | Job::ReduceToRoot);
+        let is_large_reduction = is_reduction && bytes >= 4 * KIB * size;
         let is_wide = size > MOST_FOR_STAR;
         if let Some(hosts) = &layout.hosts {
-            if is_wide && matches!(job, Job::Reduce) {
+            if is_wide && is_reduction {
                 let copies = size / hosts.ranks.len() + hosts.borders;
                 let is_large = bytes >= SMALLEST_HALVED || bytes * copies >= MOST_FOR_LEADER;
                 return if is_large { Halving } else { ByHost };
@@ -71,14 +80,15 @@ impl Call {
         }
         let may_halve = bytes >= SMALLEST_HALVED && size >= FEWEST_FOR_HALVING;
         match job {
-            Job::Reduce | Job::Broadcast if is_wide && may_halve => Halving,
+            Job::Reduce | Job::ReduceToRoot | Job::Broadcast if is_wide && may_halve => Halving,
             _ if is_wide => Logarithmic,
             _ if is_large_reduction => Shared,
             Job::Broadcast if size > 2 && self.has_blocks_for(bytes) => Star,
             Job::Broadcast if !layout.crowded && size > 4 && bytes >= 128 * KIB * size => Shared,
-            Job::Reduce | Job::Broadcast if !layout.crowded && may_halve => Halving,
+            Job::Reduce | Job::ReduceToRoot | Job::Broadcast if !layout.crowded && may_halve => Halving,
             Job::AllGather if size <= 4 || bytes >= 4 * KIB => Direct,
             _ if !layout.crowded || size <= 2 => Logarithmic,
+            Job::ReduceToRoot => Direct,
             _ if size <= MOST_FOR_DIRECT && bytes <= 2 * KIB => Direct,
             _ => Star,
         }
@@ -97,6 +107,18 @@ impl Call {
     #[inline(always)]
     pub(super) fn relays(&self, flow: Flow, bytes: usize) -> bool {
         self.is_wide() && (bytes <= flow.largest_relayed() || self.on.forced.is_some())
+    }
+
+    /// Whether so many bytes from each rank go on the board.
+    #[inline(always)]
+    pub(super) fn posts(&self, bytes: usize) -> bool {
+        bytes <= LONGEST_POST
+    }
+
+    /// The same bound for a reduction, in which every rank combines all that is posted.
+    #[inline(always)]
+    pub(super) fn longest_posted_term(&self) -> usize {
+        LONGEST_POST.min(16 * KIB / self.place().1)
     }
 
     /// Whether to put a piece of this length in a shared block.

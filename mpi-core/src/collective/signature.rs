@@ -29,7 +29,7 @@ kinds! {
     Broadcast "broadcast" Gather "gather" Scatter "scatter" AllGather "all_gather" AllToAll "all_to_all"
     GatherVec "gather_vec" ScatterVec "scatter_vec" AllGatherVec "all_gather_vec" AllToAllVec "all_to_all_vec"
     Sparse "sparse_all_to_all" Reduce "reduce" AllReduce "all_reduce" ReduceScatter "reduce_scatter"
-    Agree "agree" Scan "scan" ExclusiveScan "exclusive_scan"
+    UnevenReduceScatter "uneven reduce_scatter" Agree "agree" Scan "scan" ExclusiveScan "exclusive_scan"
 }
 
 impl Kind {

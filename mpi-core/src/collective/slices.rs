@@ -3,6 +3,7 @@
 #[cfg(feature = "ndarray")]
 mod arrays;
 
+use super::algorithms::bulletin;
 use super::algorithms::relay::Flow;
 use super::dispatch::{all_gather, all_gather_uneven, broadcast, exchange};
 use super::values::at_root;
@@ -51,10 +52,22 @@ async fn all_to_all<T: Pod + Send + Sync>(
     into: &mut [T],
     received: Counts<'_>,
 ) -> Result<()> {
-    let (own, pieces) = sent.check(call, items.len())?.pieces(call, items);
-    let (mine, places) = received.check(call, into.len())?.places(call, into);
+    let (sent, received) = (sent.check(call, items.len())?, received.check(call, into.len())?);
+    if let Some(round) = call.take_round()
+        && bulletin::all_to_all(call, round, bytes_of(items), bytes_of_mut(into)).await?
+    {
+        return Ok(());
+    }
+    let ((own, pieces), (mine, places)) = (sent.pieces(call, items), received.places(call, into));
     exchange::<T>(call, Flow::AllToAll, sent, pieces, places).await?;
     call.keep_own(mine, own)
+}
+
+/// A call with `count` items in each piece, which goes on the board if `posted` items fit there.
+#[inline(always)]
+#[track_caller]
+fn posting<T>(comm: &Comm, kind: Kind, count: usize, posted: usize) -> Call {
+    Call::on_slices::<T>(comm, kind, None, Some(count)).booked_if(|call| call.posts(posted * size_of::<T>()))
 }
 
 /// # Collectives on slices
@@ -166,7 +179,7 @@ impl Comm {
         items: &'a [T],
         into: &'a mut [T],
     ) -> impl Future<Output = Result<()>> + Send + use<'a, T> {
-        run!(call = Call::on_slices::<T>(self, Kind::AllGather, None, Some(items.len())) => {
+        run!(call = posting::<T>(self, Kind::AllGather, items.len(), items.len()) => {
             all_gather(call, Some(items), into, Counts::Each(items.len())).await
         })
     }
@@ -178,7 +191,7 @@ impl Comm {
         items: &'a mut [T],
     ) -> impl Future<Output = Result<()>> + Send + use<'a, T> {
         let count = items.len() / self.size();
-        run!(call = Call::on_slices::<T>(self, Kind::AllGather, None, Some(count)) => all_gather(call, None, items, Counts::Each(count)).await)
+        run!(call = posting::<T>(self, Kind::AllGather, count, count) => all_gather(call, None, items, Counts::Each(count)).await)
     }
 
     /// Like [`all_gather_into`](Self::all_gather_into), with `counts[r]` items from rank `r`.
@@ -200,7 +213,7 @@ impl Comm {
         &self,
         items: &'a [T],
     ) -> impl Future<Output = Result<Uneven<T>>> + Send + use<'a, T> {
-        run!(call = Call::on_slices::<T>(self, Kind::AllGatherVec, None, None) => all_gather_uneven(call, items).await)
+        run!(call = Call::on_slices::<T>(self, Kind::AllGatherVec, None, None).booked() => all_gather_uneven(call, items).await)
     }
 
     /// Sends each rank its piece of `items`, and fills `into` with the pieces for this rank.
@@ -212,7 +225,7 @@ impl Comm {
         into: &'a mut [T],
     ) -> impl Future<Output = Result<()>> + Send + use<'a, T> {
         let count = items.len() / self.size();
-        run!(call = Call::on_slices::<T>(self, Kind::AllToAll, None, Some(count)) => {
+        run!(call = posting::<T>(self, Kind::AllToAll, count, items.len()) => {
             all_to_all(call, items, Counts::Each(count), into, Counts::Each(count)).await
         })
     }
@@ -224,7 +237,7 @@ impl Comm {
         items: &'a mut [T],
     ) -> impl Future<Output = Result<()>> + Send + use<'a, T> {
         let count = items.len() / self.size();
-        run!(call = Call::on_slices::<T>(self, Kind::AllToAll, None, Some(count)) => {
+        run!(call = posting::<T>(self, Kind::AllToAll, count, items.len()) => {
             let sent = items.to_vec();
             all_to_all(call, &sent, Counts::Each(count), items, Counts::Each(count)).await
         })
@@ -252,7 +265,7 @@ impl Comm {
         items: &'a [T],
         counts: &'a [usize],
     ) -> impl Future<Output = Result<Uneven<T>>> + Send + use<'a, T> {
-        run!(call = Call::on_slices::<T>(self, Kind::AllToAllVec, None, None) => {
+        run!(call = Call::on_slices::<T>(self, Kind::AllToAllVec, None, None).booked() => {
             Counts::Listed(counts).check(call, items.len())?;
             let mut received = vec![0; counts.len()];
             all_to_all(call, counts, Counts::Each(1), &mut received, Counts::Each(1)).await?;

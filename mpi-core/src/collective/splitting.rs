@@ -1,7 +1,7 @@
 //! Collectives that make communicators.
 
 use super::dispatch::{all_gather, barrier};
-use super::{Algorithm, Birth, Call, Counts, Kind, run};
+use super::{Algorithm, Birth, Boxed, Call, Counts, Kind, run, run_boxed};
 use crate::comm::{Channel, Group};
 use crate::{Comm, ErrorKind, Result};
 use futures::TryFutureExt;
@@ -30,7 +30,7 @@ impl Comm {
         &self,
         algorithm: Option<Algorithm>,
     ) -> impl Future<Output = Result<Comm>> + Send + use<> {
-        run!(call = Call::plain(self, Kind::Duplicate) => {
+        run_boxed!(call = Call::plain(self, Kind::Duplicate).booked() => {
             let birth = Birth::derived(call, 0);
             barrier(call).await?;
             Ok(Comm::on(Channel::new(call.on.engine.clone(), birth.complete(), call.on.group.clone(), algorithm)))
@@ -56,7 +56,7 @@ impl Comm {
         key: K,
     ) -> impl Future<Output = Result<Option<Comm>>> + Send + use<C, K> {
         let wish = wish(color, key);
-        run!(call = Call::plain(self, Kind::Split) => {
+        run!(call = Call::plain(self, Kind::Split).booked() => {
             let Some((context, ranks)) = wish.grant(call).await? else { return Ok(None) };
             Ok(Some(Comm::on(Channel::new(call.on.engine.clone(), context, call.on.group.pick(ranks.into_iter()), call.on.forced))))
         })
@@ -87,15 +87,17 @@ pub(super) fn wish(color: Option<impl TryInto<i64>>, key: impl TryInto<i64>) -> 
 
 impl Wish {
     /// The context and the members of the communicator that this rank joins.
-    pub async fn grant(self, call: &Call) -> Result<Option<(u64, Vec<usize>)>> {
-        let mine @ [joins, color, _] = self
-            .0
-            .ok_or_else(|| call.error(ErrorKind::InvalidArgument, "has a color or a key beyond `i64`"))?;
-        let birth = (joins != 0).then(|| Birth::derived(call, color));
-        let mut all = vec![[0; 3]; call.place().1];
-        all_gather(call, Some(&[mine]), &mut all, Counts::Each(1)).await?;
-        let mut ranks = Vec::from_iter((0..all.len()).filter(|&rank| all[rank][..2] == mine[..2]));
-        ranks.sort_by_key(|&rank| all[rank][2]);
-        Ok(birth.map(|birth| (birth.complete(), ranks)))
+    pub fn grant(self, call: &Call) -> Boxed<'_, Option<(u64, Vec<usize>)>> {
+        Box::pin(async move {
+            let mine @ [joins, color, _] = self
+                .0
+                .ok_or_else(|| call.error(ErrorKind::InvalidArgument, "has a color or a key beyond `i64`"))?;
+            let birth = (joins != 0).then(|| Birth::derived(call, color));
+            let mut all = vec![[0; 3]; call.place().1];
+            all_gather(call, Some(&[mine]), &mut all, Counts::Each(1)).await?;
+            let mut ranks = Vec::from_iter((0..all.len()).filter(|&rank| all[rank][..2] == mine[..2]));
+            ranks.sort_by_key(|&rank| all[rank][2]);
+            Ok(birth.map(|birth| (birth.complete(), ranks)))
+        })
     }
 }

@@ -1,10 +1,11 @@
 //! The barrier, and collectives that move serde values.
 
-use super::algorithms::direct;
 use super::algorithms::relay::{self, Flow};
+use super::algorithms::{bulletin, direct};
 use super::dispatch;
+use super::reducing::reduce_items;
 use super::selection::Job;
-use super::{Algorithm, Call, Kind, run};
+use super::{Algorithm, Boxed, Call, Kind, run};
 use crate::codec::{Encoding, encode};
 use crate::{Comm, Result, op};
 use futures::future::{try_join, try_join_all};
@@ -25,7 +26,7 @@ impl Comm {
     #[inline]
     #[track_caller]
     pub fn barrier(&self) -> impl Future<Output = Result<()>> + Send + use<> {
-        run!(call = Call::plain(self, Kind::Barrier) => dispatch::barrier(call).await)
+        run!(call = Call::plain(self, Kind::Barrier).booked() => dispatch::barrier(call).await)
     }
 
     /// Gives every rank the root's value. The others pass `None`.
@@ -58,10 +59,10 @@ impl Comm {
     {
         run!(call = Call::on_values::<T>(self, Kind::Scatter, Some(root)) => {
             let Some(values) = at_root(call, root, values)? else {
-                return call.decode(&exchange(call, Flow::FromRoot(root), |_| None).await?[0]);
+                return call.decode(&exchange(call, Flow::FromRoot(root), &|_| None).await?[0]);
             };
             let (mine, pieces) = encode_each(call, values)?;
-            exchange(call, Flow::FromRoot(root), |to| Some(&pieces[to])).await.map(|_| mine)
+            exchange(call, Flow::FromRoot(root), &|to| Some(&pieces[to])).await.map(|_| mine)
         })
     }
 
@@ -78,10 +79,10 @@ impl Comm {
         run!(call = Call::on_values::<T>(self, Kind::Gather, Some(root)) => {
             if call.place().0 != root {
                 let bytes = encode(&value)?;
-                return exchange(call, Flow::ToRoot(root), |to| (to == root).then_some(&bytes)).await.map(|_| None);
+                return exchange(call, Flow::ToRoot(root), &|to| (to == root).then_some(&bytes)).await.map(|_| None);
             }
-            let others = exchange(call, Flow::ToRoot(root), |_| None).await?;
-            decode_each(call, value, others.iter().map(|bytes| &bytes[..])).map(Some)
+            let others = exchange(call, Flow::ToRoot(root), &|_| None).await?;
+            decode_each(call, value, &others).map(Some)
         })
     }
 
@@ -91,16 +92,9 @@ impl Comm {
     where
         T: Serialize + DeserializeOwned + Send,
     {
-        run!(call = Call::on_values::<T>(self, Kind::AllGather, None) => {
-            let (mine, rank) = (encode(&value)?, call.place().0);
-            if matches!(call.select(Job::AllGather, 0), Algorithm::Direct | Algorithm::Shared) {
-                let others = direct::exchange_any(call, |_| Some(&mine), true).await?;
-                return decode_each(call, value, others.iter().map(|bytes| &bytes[..]));
-            }
-            let (all, lengths) = dispatch::all_gather_uneven::<u8>(call, &mine).await?;
-            let mut rest = &all[..];
-            let pieces = lengths.into_iter().filter_map(|len| rest.split_off(..len));
-            decode_each(call, value, pieces.enumerate().filter(|&(from, _)| from != rank).map(|(_, bytes)| bytes))
+        run!(call = Call::on_values::<T>(self, Kind::AllGather, None).booked() => {
+            let others = gather_from_all(call, &encode(&value)?).await?;
+            decode_each(call, value, &others)
         })
     }
 
@@ -112,8 +106,8 @@ impl Comm {
     {
         run!(call = Call::on_values::<T>(self, Kind::AllToAll, None) => {
             let (mine, pieces) = encode_each(call, values)?;
-            let others = exchange(call, Flow::AllToAll, |to| Some(&pieces[to])).await?;
-            decode_each(call, mine, others.iter().map(|bytes| &bytes[..]))
+            let others = exchange(call, Flow::AllToAll, &|to| Some(&pieces[to])).await?;
+            decode_each(call, mine, &others)
         })
     }
 
@@ -135,7 +129,7 @@ impl Comm {
                 counts[to] += 1;
                 letters.push((to, encode(&value)?));
             }
-            dispatch::reduce_items(call, None, None, &mut counts, op::sum).await?;
+            reduce_items(call, None, None, &mut counts, op::sum).await?;
             let sends: Vec<_> = letters.iter().map(|(to, bytes)| call.send(*to, bytes)).collect();
             let receives = async {
                 let mut received = Vec::new();
@@ -151,27 +145,47 @@ impl Comm {
     }
 }
 
+/// The other ranks' encodings, in order.
+fn gather_from_all<'a>(call: &'a Call, mine: &'a [u8]) -> Boxed<'a, Vec<Encoding>> {
+    Box::pin(async move {
+        let mut others = Vec::new();
+        if let Some(round) = call.take_round()
+            && bulletin::all_gather_any(call, round, mine, &mut others).await?
+        {
+            return Ok(others);
+        } else if matches!(call.select(Job::AllGather, 0), Algorithm::Direct | Algorithm::Shared) {
+            return direct::exchange_any(call, |_| Some(mine), true).await;
+        }
+        let (all, lengths) = Box::pin(dispatch::all_gather_uneven(call, mine)).await?;
+        let mut rest = &all[..];
+        let pieces = lengths.into_iter().filter_map(|len| rest.split_off(..len)).enumerate();
+        Ok(pieces.filter(|&(from, _)| from != call.place().0).map(|(_, bytes)| bytes.into()).collect())
+    })
+}
+
 /// Sends each other rank its `piece`, if it has one. Returns those for this rank, in rank order.
-async fn exchange<'a>(
-    call: &Call,
+fn exchange<'a>(
+    call: &'a Call,
     flow: Flow,
-    piece: impl Fn(usize) -> Option<&'a [u8]> + Send + Sync,
-) -> Result<Vec<Encoding>> {
-    let (rank, size) = call.place();
-    let senders = match flow {
-        Flow::FromRoot(root) => root..root + 1,
-        Flow::ToRoot(root) if root != rank => 0..0,
-        _ => 0..size,
-    };
-    if call.relays(flow, 0) {
-        let pieces = Vec::from_iter(call.others().filter_map(|to| Some((to, piece(to)?))));
-        let senders = senders.filter(move |&from| from != rank);
-        return Box::pin(relay::exchange_any(call, flow, pieces.into_iter(), senders)).await;
-    }
-    match flow {
-        Flow::FromRoot(root) if root != rank => Ok(vec![call.receive_any(root).await?]),
-        _ => direct::exchange_any(call, piece, senders.len() == size).await,
-    }
+    piece: &'a (dyn Fn(usize) -> Option<&'a [u8]> + Sync),
+) -> Boxed<'a, Vec<Encoding>> {
+    Box::pin(async move {
+        let (rank, size) = call.place();
+        let senders = match flow {
+            Flow::FromRoot(root) => root..root + 1,
+            Flow::ToRoot(root) if root != rank => 0..0,
+            _ => 0..size,
+        };
+        if call.relays(flow, 0) {
+            let pieces = Vec::from_iter(call.others().filter_map(|to| Some((to, piece(to)?))));
+            let senders = senders.filter(move |&from| from != rank);
+            return Box::pin(relay::exchange_any(call, flow, pieces.into_iter(), senders)).await;
+        }
+        match flow {
+            Flow::FromRoot(root) if root != rank => Ok(vec![call.receive_any(root).await?]),
+            _ => direct::exchange_any(call, piece, senders.len() == size).await,
+        }
+    })
 }
 
 /// What the root has given; `None` on the other ranks, whatever they gave.
@@ -193,12 +207,8 @@ fn encode_each<T: Serialize>(call: &Call, mut values: Vec<T>) -> Result<(T, Vec<
     Ok((values.swap_remove(rank), pieces))
 }
 
-fn decode_each<'a, T: DeserializeOwned>(
-    call: &Call,
-    mine: T,
-    others: impl Iterator<Item = &'a [u8]>,
-) -> Result<Vec<T>> {
-    let mut all = others.map(|bytes| call.decode(bytes)).collect::<Result<Vec<T>>>()?;
+fn decode_each<T: DeserializeOwned>(call: &Call, mine: T, others: &[Encoding]) -> Result<Vec<T>> {
+    let mut all = others.iter().map(|bytes| call.decode(bytes)).collect::<Result<Vec<T>>>()?;
     all.insert(call.place().0, mine);
     Ok(all)
 }

@@ -1,7 +1,7 @@
 //! A communicator as the engine sees it: an id, and which peer each rank is.
 
 use super::{Group, Layout, Membership, Purpose};
-use crate::collective::Algorithm;
+use crate::collective::{Algorithm, Board};
 use crate::engine::{Engine, PeerId};
 use crate::{Error, ErrorKind, Result};
 use std::sync::Arc;
@@ -20,6 +20,7 @@ pub(crate) struct Channel {
     /// Overrides the selection table. It is the same on all ranks.
     pub forced: Option<Algorithm>,
     pub membership: Arc<Membership>,
+    pub board: Option<Board>,
 }
 
 impl Channel {
@@ -33,7 +34,19 @@ impl Channel {
         let rank = group.rank_of_peer(engine.me()).expect("a rank is in its own communicator");
         let layout = Layout::of(&engine, membership, &group, rank);
         let (context, membership) = (membership.context, membership.clone());
-        Arc::new(Self { engine, context, rank, group, own_size: None, heeds: !0, layout, forced, membership })
+        let board = (forced.is_none() && layout.suits_board(group.size())).then(Board::default);
+        Arc::new(Self {
+            engine,
+            context,
+            rank,
+            group,
+            own_size: None,
+            heeds: !0,
+            layout,
+            forced,
+            membership,
+            board,
+        })
     }
 
     /// A view of `remote`, from this one of the local group.
@@ -49,7 +62,7 @@ impl Channel {
 
     fn plain_copy(&self) -> Self {
         let (engine, group, membership) = (self.engine.clone(), self.group.clone(), self.membership.clone());
-        Self { engine, group, membership, layout: Layout::default(), ..*self }
+        Self { engine, group, membership, layout: Layout::default(), board: None, ..*self }
     }
 
     #[inline(always)]

@@ -1,6 +1,7 @@
 //! Where a communicator's ranks run. All of them work it out alike, from each other's cards.
 
 use super::{Channel, Group, Membership};
+use crate::collective::Board;
 use crate::engine::{Engine, Place};
 use hashbrown::HashMap;
 use std::sync::Arc;
@@ -11,6 +12,8 @@ pub(crate) struct Layout {
     pub crowded: bool,
     /// All members can hand each other shared blocks.
     pub shares_memory: bool,
+    /// Some member records its messages for a trace.
+    recorded: bool,
     /// `None` if there is one host, or one rank on each.
     pub hosts: Option<Hosts>,
 }
@@ -32,14 +35,20 @@ impl Layout {
     pub fn of(engine: &Engine, membership: &Arc<Membership>, group: &Group, rank: usize) -> Self {
         let places = || group.peers().map(|peer| Place::on_card(engine.card_of(group, peer)));
         let here = engine.host();
-        let (mut crowded, mut shares_memory, mut one_host) = (false, true, true);
+        let (mut crowded, mut shares_memory, mut one_host, mut recorded) = (false, true, true, false);
         for place in places() {
             crowded |= place.is_crowded();
             shares_memory &= place.has_heap();
+            recorded |= place.is_recorded();
             one_host &= place.host == here;
         }
         let hosts = (!one_host).then(|| Hosts::of(places().map(|place| place.host), membership, group, rank));
-        Self { crowded, shares_memory: shares_memory && one_host, hosts: hosts.flatten() }
+        Self { crowded, shares_memory: shares_memory && one_host, recorded, hosts: hosts.flatten() }
+    }
+
+    /// Between two ranks a message is as fast as a post, and a trace shows only messages.
+    pub fn suits_board(&self, size: usize) -> bool {
+        self.shares_memory && !self.recorded && (3..=Board::MOST_RANKS).contains(&size)
     }
 }
 

@@ -1,10 +1,12 @@
 //! What a rank publishes about itself: its [`Place`], and then its address on each transport.
 
+use super::recorder::Recorder;
 use bytes::Bytes;
 use sha2::{Digest, Sha256};
 
 const CROWDED: u64 = 1;
 const HAS_HEAP: u64 = 2;
+const RECORDED: u64 = 4;
 
 /// It has a fixed size, since every new communicator reads that of each member.
 #[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
@@ -21,7 +23,8 @@ pub(super) type Addresses = Vec<(String, Bytes)>;
 impl Place {
     pub(super) fn new(host: &[u8], crowded: bool, has_heap: bool) -> Self {
         let host = bytemuck::pod_read_unaligned(&Sha256::digest(host)[..8]);
-        Self { host, flags: u64::from(crowded) * CROWDED + u64::from(has_heap) * HAS_HEAP }
+        let flags = [(crowded, CROWDED), (has_heap, HAS_HEAP), (Recorder::capacity().is_some(), RECORDED)];
+        Self { host, flags: flags.into_iter().map(|(holds, flag)| u64::from(holds) * flag).sum() }
     }
 
     #[inline]
@@ -37,6 +40,10 @@ impl Place {
 
     pub fn is_crowded(self) -> bool {
         self.flags & CROWDED != 0
+    }
+
+    pub fn is_recorded(self) -> bool {
+        self.flags & RECORDED != 0
     }
 
     pub fn has_heap(self) -> bool {

@@ -30,8 +30,12 @@ pub(super) struct Recorder {
 }
 
 impl Recorder {
+    pub fn capacity() -> Option<usize> {
+        Some(std::env::var(RECORD_VARIABLE).ok()?.parse::<usize>().ok()?.min(MOST_EVENTS))
+    }
+
     pub fn if_asked() -> Option<Box<Self>> {
-        let capacity = std::env::var(RECORD_VARIABLE).ok()?.parse::<usize>().ok()?.min(MOST_EVENTS);
+        let capacity = Self::capacity()?;
         let (origin, since_1970) = (Instant::now(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
         Some(Box::new(Self {
             origin,

@@ -1,12 +1,14 @@
-//! The crate's `unsafe`: a lock, and loops that use what the processor has.
+//! The crate's `unsafe`: a lock, shared words, and loops that use what the processor has.
 #![allow(unsafe_code)]
 #![doc(hidden)]
 
 mod copy;
 mod lock;
+mod words;
 
 pub use copy::{copy, copy_past_cache, prefetch_for_writing};
 pub(crate) use lock::Lock;
+pub(crate) use words::Words;
 
 /// Runs `work` compiled for AVX2 where there is that, since users build for any x86-64. It has to be
 /// an `#[inline(always)]` closure.

@@ -1,5 +1,6 @@
 //! Memory that a transport can hand from rank to rank.
 
+use crate::sync::atomic::AtomicU64;
 use std::any::Any;
 
 /// What a link sends in place of a block's contents. Its meaning is the transport's.
@@ -23,6 +24,15 @@ pub trait Block: Any + Send + Sync {
     /// other holders have dropped theirs.
     fn share(&self) -> Option<Box<dyn Block>> {
         None
+    }
+
+    /// The contents as words that all holders may write, or none if this heap cannot offer that.
+    ///
+    /// # Safety
+    /// No holder may use [`bytes`](Self::bytes) or [`bytes_mut`](Self::bytes_mut) once one has written a word.
+    #[allow(unsafe_code)]
+    unsafe fn words(&self) -> &[AtomicU64] {
+        &[]
     }
 
     /// Lets go without freeing, because a peer now holds the block.

@@ -23,14 +23,17 @@ pub fn relatives(call: &Call, root: usize) -> (Option<usize>, impl Iterator<Item
 }
 
 /// All ranks know the length.
-#[inline]
 pub async fn sized(call: &Call, root: usize, bytes: &mut [u8], algorithm: Algorithm) -> Result<()> {
     match algorithm {
-        Algorithm::Shared => return Box::pin(by_shares(call, root, bytes)).await,
-        Algorithm::Halving => return Box::pin(halving::broadcast(call, root, bytes)).await,
-        Algorithm::Star | Algorithm::Direct => return Box::pin(from_root(call, root, bytes)).await,
-        _ => {}
+        Algorithm::Shared => Box::pin(by_shares(call, root, bytes)).await,
+        Algorithm::Halving => Box::pin(halving::broadcast(call, root, bytes)).await,
+        Algorithm::Star | Algorithm::Direct => from_root(call, root, bytes).await,
+        _ => down_the_tree(call, root, bytes).await,
     }
+}
+
+#[inline]
+pub async fn down_the_tree(call: &Call, root: usize, bytes: &mut [u8]) -> Result<()> {
     let (parent, children) = relatives(call, root);
     if let Some(parent) = parent {
         call.receive(parent, bytes).await?;
@@ -45,7 +48,7 @@ async fn from_root(call: &Call, root: usize, mut rest: &mut [u8]) -> Result<()> 
     loop {
         let segment = rest.split_off_mut(..rest.len().min(BLOCK_BYTES)).unwrap_or_default();
         if call.place().0 == root {
-            direct::spread(call, call.parcel(segment), std::iter::empty()).await?;
+            direct::spread(call, call.parcel(segment), Vec::new()).await?;
         } else {
             call.receive(root, segment).await?;
         }
@@ -57,11 +60,11 @@ async fn from_root(call: &Call, root: usize, mut rest: &mut [u8]) -> Result<()> 
 
 async fn by_shares(call: &Call, root: usize, bytes: &mut [u8]) -> Result<()> {
     let (rank, size) = call.place();
-    let counts = Counts::even(bytes.len(), size);
+    let counts = Counts::even(bytes.len(), size, 1);
     if rank == root {
         let (mine, pieces) = counts.pieces(call, bytes);
         direct::exchange(call, pieces, std::iter::empty()).await?;
-        return direct::spread(call, mine.into(), std::iter::empty()).await;
+        return direct::spread(call, mine.into(), Vec::new()).await;
     }
     let (mine, places) = counts.places(call, bytes);
     call.receive(root, mine).await?;
@@ -70,7 +73,6 @@ async fn by_shares(call: &Call, root: usize, bytes: &mut [u8]) -> Result<()> {
 }
 
 /// Only the root knows the length.
-#[inline]
 pub async fn of_any_length(
     call: &Call,
     root: usize,
@@ -81,7 +83,7 @@ pub async fn of_any_length(
         if call.place().0 != root {
             return call.receive_any(root).await;
         }
-        Box::pin(direct::spread(call, call.parcel(&bytes), std::iter::empty())).await?;
+        direct::spread(call, call.parcel(&bytes), Vec::new()).await?;
         return Ok(bytes);
     }
     let (parent, children) = relatives(call, root);

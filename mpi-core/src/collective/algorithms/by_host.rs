@@ -6,14 +6,13 @@
 
 use super::forest::Forest;
 use super::operand::Operand;
-use super::{Call, barrier, broadcast, direct, gather};
+use super::{Boxed, Call, barrier, broadcast, direct, gather};
 use crate::Result;
-use crate::buffer::{bytes_of, bytes_of_mut, zeroed_vec};
+use crate::buffer::zeroed_vec;
 use crate::codec::Encoding;
 use crate::collective::selection::Job;
 use crate::collective::{Algorithm, Counts};
 use crate::comm::Hosts;
-use bytemuck::Pod;
 
 fn hosts(call: &Call) -> &Hosts {
     call.on.layout.hosts.as_ref().expect("it is selected only for several hosts")
@@ -25,13 +24,15 @@ fn levels(call: &Call) -> (Call, Option<Call>) {
     (call.among(&hosts.local), hosts.leaders.as_ref().map(|leaders| call.among(leaders)))
 }
 
-pub async fn barrier(call: &Call) -> Result<()> {
-    let (local, leaders) = levels(call);
-    barrier::enter(&local).await?;
-    if let Some(leaders) = &leaders {
-        barrier::barrier(leaders, leaders.select(Job::Barrier, 0)).await?;
-    }
-    barrier::release(&local).await
+pub fn barrier(call: &Call) -> Boxed<'_, ()> {
+    Box::pin(async move {
+        let (local, leaders) = levels(call);
+        barrier::enter(&local).await?;
+        if let Some(leaders) = &leaders {
+            barrier::barrier(leaders, leaders.select(Job::Barrier, 0)).await?;
+        }
+        barrier::release(&local).await
+    })
 }
 
 /// The broadcasts that this rank takes part in, in order, each with its root.
@@ -61,8 +62,8 @@ pub async fn broadcast_any(call: &Call, root: usize, mut bytes: Encoding) -> Res
     Ok(bytes)
 }
 
-/// This rank's items are in their place in `all`.
-pub async fn all_gather<T: Pod + Send + Sync>(call: &Call, all: &mut [T], counts: Counts<'_>) -> Result<()> {
+/// This rank's bytes are in their place in `all`.
+pub async fn all_gather(call: &Call, all: &mut [u8], counts: Counts<'_>) -> Result<()> {
     let ((rank, size), hosts, (local, leaders)) = (call.place(), hosts(call), levels(call));
     let mut end = 0;
     let spans = Vec::from_iter((0..size).map(|rank| {
@@ -72,13 +73,13 @@ pub async fn all_gather<T: Pod + Send + Sync>(call: &Call, all: &mut [T], counts
     if let Some(leaders) = &leaders {
         let lengths = |ranks: &[usize]| Vec::from_iter(ranks.iter().map(|&rank| counts.of(rank)));
         let totals = Vec::from_iter(hosts.ranks.iter().map(|ranks| lengths(ranks).iter().sum()));
-        let (here, mut by_host) = (lengths(&hosts.ranks[hosts.places[rank].0]), zeroed_vec::<T>(all.len())?);
+        let (here, mut by_host) = (lengths(&hosts.ranks[hosts.places[rank].0]), zeroed_vec(all.len())?);
         let (ours, theirs) = Counts::Listed(&totals).places(leaders, &mut by_host);
         let (mine, neighbours) = Counts::Listed(&here).places(&local, ours);
         mine.copy_from_slice(&all[spans[rank].clone()]);
         direct::exchange(&local, std::iter::empty(), neighbours).await?;
-        if leaders.select(Job::AllGather, size_of_val(all) / totals.len()) == Algorithm::Direct {
-            direct::spread(leaders, bytes_of(ours).into(), theirs).await?;
+        if leaders.select(Job::AllGather, all.len() / totals.len()) == Algorithm::Direct {
+            direct::spread(leaders, (&*ours).into(), theirs.collect()).await?;
         } else {
             gather::by_doubling(leaders, &mut by_host, Counts::Listed(&totals), leaders.place().0).await?;
         }
@@ -87,14 +88,14 @@ pub async fn all_gather<T: Pod + Send + Sync>(call: &Call, all: &mut [T], counts
             all[spans[rank].clone()].copy_from_slice(rest.split_off(..counts.of(rank)).unwrap_or_default());
         }
     } else {
-        local.send(0, bytes_of(&all[spans[rank].clone()])).await?;
+        local.send(0, &all[spans[rank].clone()]).await?;
     }
-    let algorithm = local.select(Job::Broadcast, size_of_val(all));
-    broadcast::sized(&local, 0, bytes_of_mut(all), algorithm).await
+    let algorithm = local.select(Job::Broadcast, all.len());
+    broadcast::sized(&local, 0, all, algorithm).await
 }
 
 /// Leaves the result in rank 0's operand.
-pub async fn reduce(call: &Call, operand: &mut impl Operand) -> Result<()> {
+pub async fn reduce(call: &Call, operand: &mut dyn Operand) -> Result<()> {
     let (local, Some(leaders)) = levels(call) else {
         return levels(call).0.send(0, operand.bytes()?).await;
     };
@@ -102,7 +103,7 @@ pub async fn reduce(call: &Call, operand: &mut impl Operand) -> Result<()> {
     for (from, &rank) in hosts(call).ranks[host].iter().enumerate() {
         let bytes =
             if from == 0 { Encoding::from_slice(operand.bytes()?) } else { local.receive_any(from).await? };
-        forest.add(call, operand, rank..rank + 1, bytes)?;
+        forest.add(call, operand, rank..rank + 1, &bytes)?;
     }
     while host & half == 0 && half < count {
         if host + half < count {

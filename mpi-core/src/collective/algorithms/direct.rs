@@ -1,7 +1,7 @@
 //! Each piece goes straight to its rank: one round, and up to n - 1 messages each way. Gather, scatter
 //! and all-to-all are this, even or not, but for small pieces on many ranks.
 
-use super::Call;
+use super::{Boxed, Call};
 use crate::Result;
 use crate::codec::Encoding;
 use crate::collective::Parcel;
@@ -47,42 +47,39 @@ pub async fn exchange<'a, 'b>(
     let is_single = |(_, most): (usize, Option<usize>)| most.is_some_and(|most| most <= 1);
     if !(call.has_one_other() || is_single(pieces.size_hint()) && is_single(places.size_hint())) {
         let parcels = pieces.map(|(to, bytes)| (to, bytes.into())).collect();
-        return Box::pin(exchange_many(call, parcels, places.collect())).await;
+        return exchange_many(call, parcels, places.collect()).await;
     }
     let ((to, bytes), (from, into)) = (pieces.next().unzip(), places.next().unzip());
     call.swap(to, bytes.unwrap_or_default(), from, into.unwrap_or_default()).await
 }
 
 /// Sends every other rank the same, and fills `places`.
-pub async fn spread<'b>(
-    call: &Call,
-    parcel: Parcel<'_>,
-    places: impl Iterator<Item = (usize, &'b mut [u8])> + Send,
-) -> Result<()> {
-    let parcels = call.others().zip(parcel.copies(call.others().count())).collect();
-    exchange_many(call, parcels, places.collect()).await
+pub fn spread<'a>(call: &'a Call, parcel: Parcel<'a>, places: Vec<(usize, &'a mut [u8])>) -> Boxed<'a, ()> {
+    exchange_many(call, call.others().zip(parcel.copies(call.others().count())).collect(), places)
 }
 
-async fn exchange_many(
-    call: &Call,
-    parcels: Vec<(usize, Parcel<'_>)>,
-    places: Vec<(usize, &mut [u8])>,
-) -> Result<()> {
-    let in_blocks = parcels.first().is_some_and(|(_, parcel)| parcel.is_block());
-    let send = |(to, parcel)| call.send_parcel(to, parcel);
-    if in_blocks || places.iter().all(|(_, into)| into.len() <= SMALL_BYTES) {
-        let sending = Sending::start(parcels.into_iter().map(send))?;
-        let receives = async {
-            for (from, into) in places {
-                call.receive(from, into).await?;
-            }
-            Ok(())
-        };
-        return sending.and(receives).await;
-    }
-    let receives = Vec::from_iter(places.into_iter().map(|(from, into)| call.receive(from, into)));
-    let sends = Vec::from_iter(parcels.into_iter().map(send));
-    try_join(try_join_all(receives), try_join_all(sends)).await.map(drop)
+pub fn exchange_many<'a>(
+    call: &'a Call,
+    parcels: Vec<(usize, Parcel<'a>)>,
+    places: Vec<(usize, &'a mut [u8])>,
+) -> Boxed<'a, ()> {
+    Box::pin(async move {
+        let in_blocks = parcels.first().is_some_and(|(_, parcel)| parcel.is_block());
+        let send = |(to, parcel)| call.send_parcel(to, parcel);
+        if in_blocks || places.iter().all(|(_, into)| into.len() <= SMALL_BYTES) {
+            let sending = Sending::start(parcels.into_iter().map(send))?;
+            let receives = async {
+                for (from, into) in places {
+                    call.receive(from, into).await?;
+                }
+                Ok(())
+            };
+            return sending.and(receives).await;
+        }
+        let receives = Vec::from_iter(places.into_iter().map(|(from, into)| call.receive(from, into)));
+        let sends = Vec::from_iter(parcels.into_iter().map(send));
+        try_join(try_join_all(receives), try_join_all(sends)).await.map(drop)
+    })
 }
 
 /// Like `exchange`, for pieces of any length. With `listens`, it returns every other rank's, in order.

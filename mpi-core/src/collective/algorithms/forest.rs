@@ -5,11 +5,12 @@ use super::operand::{Operand, Side};
 use crate::Result;
 use crate::codec::{Encoding, decode, encode};
 use bytes::Bytes;
+use smallvec::SmallVec;
 use std::ops::Range;
 
 /// Subtrees in rank order, each with the ranks that it covers. No two are siblings.
 #[derive(Default)]
-pub struct Forest(Vec<(Range<usize>, Encoding)>);
+pub struct Forest(SmallVec<[(Range<usize>, Encoding); 5]>);
 
 impl Forest {
     /// Adds a subtree to the right of all others, and joins it with its siblings in `operand`. So the
@@ -18,21 +19,22 @@ impl Forest {
     pub fn add(
         &mut self,
         call: &Call,
-        operand: &mut impl Operand,
+        operand: &mut dyn Operand,
         mut ranks: Range<usize>,
-        bytes: Encoding,
+        bytes: &[u8],
     ) -> Result<()> {
         let (size, start) = (call.place().1, ranks.start);
-        while let Some((left, sibling)) = self.0.pop_if(|(left, _)| are_siblings(left, &ranks, size)) {
+        while let Some((left, sibling)) = self.0.last().filter(|(left, _)| are_siblings(left, &ranks, size)) {
             if ranks.start == start {
-                operand.replace(call, &bytes)?;
+                operand.replace(call, bytes)?;
             }
-            operand.absorb(call, &sibling, Side::Left)?;
+            operand.absorb(call, sibling, Side::Left)?;
             ranks.start = left.start;
+            self.0.truncate(self.0.len() - 1);
         }
         if ranks.len() < size {
-            let bytes = if ranks.start == start { bytes } else { Encoding::from_slice(operand.bytes()?) };
-            self.0.push((ranks, bytes));
+            let bytes = if ranks.start == start { bytes } else { operand.bytes()? };
+            self.0.push((ranks, Encoding::from_slice(bytes)));
         }
         Ok(())
     }
@@ -45,7 +47,7 @@ impl Forest {
     }
 
     /// Takes in an encoded forest of other ranks.
-    pub fn merge(&mut self, call: &Call, operand: &mut impl Operand, theirs: &[u8]) -> Result<()> {
+    pub fn merge(&mut self, call: &Call, operand: &mut dyn Operand, theirs: &[u8]) -> Result<()> {
         let theirs: Vec<(usize, usize, Bytes)> = decode(theirs).unwrap_or_default();
         call.require(!theirs.is_empty(), || "got a damaged part of a reduction".into())?;
         let mut all = std::mem::take(&mut self.0);
@@ -53,7 +55,7 @@ impl Forest {
             theirs.into_iter().map(|(start, end, bytes)| (start..end, Encoding::from_vec(bytes.into()))),
         );
         all.sort_by_key(|(ranks, _)| ranks.start);
-        all.into_iter().try_for_each(|(ranks, bytes)| self.add(call, operand, ranks, bytes))
+        all.into_iter().try_for_each(|(ranks, bytes)| self.add(call, operand, ranks, &bytes))
     }
 }
 

@@ -3,27 +3,20 @@
 
 use super::{Call, direct};
 use crate::Result;
-use crate::buffer::{bytes_of, bytes_of_mut};
 use crate::collective::Counts;
 use crate::collective::counts::Others;
-use bytemuck::Pod;
 
 #[inline]
 pub async fn direct(call: &Call, mine: &[u8], mut places: Others<'_, &mut [u8]>) -> Result<()> {
     if !call.has_one_other() {
-        return Box::pin(direct::spread(call, call.parcel(mine), places)).await;
+        return direct::spread(call, call.parcel(mine), places.collect()).await;
     }
     let (other, into) = places.next().unzip();
     call.swap(other, mine, other, into.unwrap_or_default()).await
 }
 
-/// This rank's items are in `all` as piece number `place`, and the next rank has the next piece.
-pub async fn by_doubling<T: Pod + Send + Sync>(
-    call: &Call,
-    all: &mut [T],
-    counts: Counts<'_>,
-    place: usize,
-) -> Result<()> {
+/// This rank's bytes are in `all` as piece number `place`, and the next rank has the next piece.
+pub async fn by_doubling(call: &Call, all: &mut [u8], counts: Counts<'_>, place: usize) -> Result<()> {
     let ((rank, size), before, mut step) = (call.place(), counts.before(place), 1);
     let items =
         |pieces: std::ops::Range<usize>| pieces.map(|at| counts.of((place + at) % size)).sum::<usize>();
@@ -33,18 +26,18 @@ pub async fn by_doubling<T: Pod + Send + Sync>(
         let ((known, rest), pieces) = (all.split_at_mut(items(0..step)), step.min(size - step));
         let (sent, into) = (&known[..items(0..pieces)], &mut rest[..items(step..step + pieces)]);
         let (to, from) = ((rank + size - step) % size, (rank + step) % size);
-        call.swap(Some(to), bytes_of(sent), Some(from), bytes_of_mut(into)).await?;
+        call.swap(Some(to), sent, Some(from), into).await?;
         step *= 2;
     }
     all.rotate_right(before);
     Ok(())
 }
 
-/// This rank's items are in their place in `all`.
-pub async fn to_rank_0<T: Pod + Send + Sync>(call: &Call, all: &mut [T], counts: Counts<'_>) -> Result<()> {
+/// This rank's bytes are in their place in `all`.
+pub async fn to_rank_0(call: &Call, all: &mut [u8], counts: Counts<'_>) -> Result<()> {
     let (mine, places) = counts.places(call, all);
     match call.place().0 {
         0 => direct::exchange(call, std::iter::empty(), places).await,
-        _ => call.send(0, bytes_of(mine)).await,
+        _ => call.send(0, mine).await,
     }
 }

@@ -7,12 +7,11 @@
 //!
 //! Broadcast is van de Geijn's: shares go down a binomial tree, and are then gathered by all.
 
-use super::operand::{Side, combine};
+use super::operand::{Combiner, Side};
 use super::{Call, broadcast, gather};
 use crate::Result;
-use crate::buffer::{bytes_of, bytes_of_mut, zeroed_vec};
+use crate::buffer::zeroed_vec;
 use crate::collective::Counts;
-use bytemuck::Pod;
 use std::ops::Range;
 
 /// Bounds the copy that a rank holds of others' data.
@@ -26,26 +25,26 @@ fn part(len: usize, rank: usize, ranks: usize) -> Range<usize> {
     })
 }
 
-pub async fn all_reduce<T: Pod + Send + Sync>(
-    call: &Call,
-    items: &mut [T],
-    operator: &(impl Fn(T, T) -> T + Sync),
-) -> Result<()> {
-    let segment = (SEGMENT_BYTES / size_of::<T>().max(1)).max(1);
+pub async fn all_reduce(call: &Call, items: &mut [u8], combiner: &dyn Combiner) -> Result<()> {
+    let segment = SEGMENT_BYTES.next_multiple_of(combiner.unit());
     let mut spare = zeroed_vec(items.len().min(segment))?;
     for items in items.chunks_mut(segment) {
-        all_reduce_segment(call, items, &mut spare, operator).await?;
+        all_reduce_segment(call, items, &mut spare, combiner).await?;
     }
     Ok(())
 }
 
-async fn all_reduce_segment<T: Pod + Send + Sync>(
+async fn all_reduce_segment(
     call: &Call,
-    items: &mut [T],
-    spare: &mut [T],
-    operator: &(impl Fn(T, T) -> T + Sync),
+    items: &mut [u8],
+    spare: &mut [u8],
+    combiner: &dyn Combiner,
 ) -> Result<()> {
-    let ((rank, size), len) = (call.place(), items.len());
+    let ((rank, size), unit, count) = (call.place(), combiner.unit(), items.len() / combiner.unit());
+    let part = |rank, ranks| {
+        let Range { start, end } = part(count, rank, ranks);
+        start * unit..end * unit
+    };
     let block = 1 << (rank ^ size).ilog2();
     let (place, start) = (rank % block, rank - rank % block);
     let next_block = (size % block).checked_ilog2().map(|log| 1 << log);
@@ -53,34 +52,34 @@ async fn all_reduce_segment<T: Pod + Send + Sync>(
 
     for half in halves() {
         let (partner, side) = (rank ^ half, if rank & half == 0 { Side::Right } else { Side::Left });
-        let (kept, given) = (part(len, rank, 2 * half), part(len, partner, 2 * half));
-        let theirs = bytes_of_mut(&mut spare[..kept.len()]);
-        call.swap(Some(partner), bytes_of(&items[given]), Some(partner), theirs).await?;
-        combine(&mut items[kept], theirs, side, operator);
+        let (kept, given) = (part(rank, 2 * half), part(partner, 2 * half));
+        let theirs = &mut spare[..kept.len()];
+        call.swap(Some(partner), &items[given], Some(partner), theirs).await?;
+        combiner.combine(&mut items[kept], None, theirs, side);
     }
-    let mine = || part(len, rank, block);
+    let mine = || part(rank, block);
     if let Some(next_block) = next_block {
         // The next block's parts are larger than this one's, so they are split on their way down a tree.
         let ranks = (place + 1).next_power_of_two().max(next_block);
         let from = if place < next_block { rank + block } else { rank - ranks / 2 };
-        call.receive(from, bytes_of_mut(&mut spare[part(len, rank, ranks)])).await?;
+        call.receive(from, &mut spare[part(rank, ranks)]).await?;
         for half in halves().filter(|&half| half >= ranks) {
-            call.send(rank + half, bytes_of(&spare[part(len, rank + half, 2 * half)])).await?;
+            call.send(rank + half, &spare[part(rank + half, 2 * half)]).await?;
         }
-        combine(&mut items[mine()], bytes_of(&spare[mine()]), Side::Right, operator);
+        combiner.combine(&mut items[mine()], None, &spare[mine()], Side::Right);
     }
     if start > 0 {
         let before = (start & (start - 1)) + place;
-        call.send(before, bytes_of(&items[mine()])).await?;
-        call.receive(before, bytes_of_mut(&mut items[mine()])).await?;
+        call.send(before, &items[mine()]).await?;
+        call.receive(before, &mut items[mine()]).await?;
     }
     for half in halves().rev() {
-        let (partner, both) = (rank ^ half, part(len, rank, half));
-        let (left, right) = items[both.clone()].split_at_mut(both.len() / 2);
+        let (partner, both) = (rank ^ half, part(rank, half));
+        let (left, right) = items[both.clone()].split_at_mut(both.len() / unit / 2 * unit);
         let (known, missing) = if rank & half == 0 { (left, right) } else { (right, left) };
-        call.swap(Some(partner), bytes_of(known), Some(partner), bytes_of_mut(missing)).await?;
+        call.swap(Some(partner), known, Some(partner), missing).await?;
         if next_block == Some(half) && place < half {
-            call.send(rank + block, bytes_of(&items[both])).await?;
+            call.send(rank + block, &items[both]).await?;
         }
     }
     Ok(())
@@ -88,7 +87,7 @@ async fn all_reduce_segment<T: Pod + Send + Sync>(
 
 pub async fn broadcast(call: &Call, root: usize, bytes: &mut [u8]) -> Result<()> {
     let (rank, size) = call.place();
-    let (shares, place_of) = (Counts::even(bytes.len(), size), |rank| (rank + size - root) % size);
+    let (shares, place_of) = (Counts::even(bytes.len(), size, 1), |rank| (rank + size - root) % size);
     let subtree = |rank: usize| {
         let place = place_of(rank);
         shares.before(place)..shares.before(size.min(place + (1 << place.trailing_zeros())))

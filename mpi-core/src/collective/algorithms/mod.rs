@@ -5,9 +5,11 @@
 
 pub mod barrier;
 pub mod broadcast;
+pub mod bulletin;
 pub mod by_host;
 pub mod direct;
 pub mod doubling;
+pub mod fan_out;
 mod forest;
 pub mod gather;
 pub mod halving;
@@ -17,4 +19,4 @@ pub mod scan;
 pub mod shares;
 pub mod tree;
 
-use super::Call;
+use super::{Boxed, Call};

@@ -1,14 +1,14 @@
 //! What reductions combine: a serde value or a slice, behind one trait, so that each algorithm is
-//! written once.
+//! written and compiled once.
 
 use super::Call;
 use crate::Result;
-use crate::buffer::{bytes_of, bytes_of_mut};
 use crate::codec::{Encoding, encode};
-use crate::raw::vectorized;
-use bytemuck::Pod;
+use crate::raw::{copy, vectorized};
+use bytemuck::{Pod, bytes_of, pod_read_unaligned};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use std::marker::PhantomData;
 
 /// Which operand of the operator the other rank's data is.
 #[derive(Clone, Copy, PartialEq)]
@@ -31,6 +31,7 @@ pub trait Operand: Send {
 pub struct Value<T, F> {
     /// `None` only while the operator runs.
     value: Option<T>,
+    /// Empty unless it is the value's.
     encoding: Encoding,
     operator: F,
 }
@@ -43,6 +44,7 @@ impl<T, F> Value<T, F> {
 
     #[inline(always)]
     pub fn take(&mut self) -> T {
+        self.encoding.clear();
         self.value.take().expect("an operand has a value")
     }
 }
@@ -50,7 +52,9 @@ impl<T, F> Value<T, F> {
 impl<T: Serialize + DeserializeOwned + Send, F: Fn(T, T) -> T + Send> Operand for Value<T, F> {
     #[inline(always)]
     fn bytes(&mut self) -> Result<&[u8]> {
-        self.encoding = encode(self.value.as_ref().expect("an operand has a value"))?;
+        if self.encoding.is_empty() {
+            self.encoding = encode(self.value.as_ref().expect("an operand has a value"))?;
+        }
         Ok(&self.encoding)
     }
 
@@ -67,63 +71,100 @@ impl<T: Serialize + DeserializeOwned + Send, F: Fn(T, T) -> T + Send> Operand fo
 
     #[inline(always)]
     fn replace(&mut self, call: &Call, theirs: &[u8]) -> Result<()> {
+        self.encoding.clear();
         self.value = Some(call.decode(theirs)?);
         Ok(())
     }
 }
 
-pub struct Items<'a, T, F>(pub &'a mut [T], pub F);
+/// An operator on the bytes of slices, which need not be aligned.
+pub trait Combiner: Sync {
+    /// The bytes of an item, or 1 if it has none.
+    fn unit(&self) -> usize;
 
-impl<T: Pod, F> Items<'_, T, F> {
+    /// Leaves the results in `into`. This rank's operands are `own`, or with `None` what `into` holds.
+    fn combine(&self, into: &mut [u8], own: Option<&[u8]>, theirs: &[u8], side: Side);
+}
+
+pub struct Itemwise<T, F>(F, PhantomData<fn(T)>);
+
+impl<T, F> Itemwise<T, F> {
     #[inline(always)]
-    fn check(&self, call: &Call, theirs: &[u8]) -> Result<()> {
-        call.require(theirs.len() == size_of_val(self.0), || "got a piece of another length".into())
+    pub fn new(operator: F) -> Self {
+        Self(operator, PhantomData)
     }
 }
 
-impl<T: Pod + Send, F: Fn(T, T) -> T + Send> Operand for Items<'_, T, F> {
+impl<T: Pod, F: Fn(T, T) -> T + Sync> Combiner for Itemwise<T, F> {
+    #[inline(always)]
+    fn unit(&self) -> usize {
+        size_of::<T>().max(1)
+    }
+
+    #[inline]
+    fn combine(&self, into: &mut [u8], own: Option<&[u8]>, theirs: &[u8], side: Side) {
+        vectorized(
+            #[inline(always)]
+            || {
+                let of =
+                    |left: &[u8], right: &[u8]| self.0(pod_read_unaligned(left), pod_read_unaligned(right));
+                let put = |result: T, into: &mut [u8]| into.copy_from_slice(bytes_of(&result));
+                let into = into.chunks_exact_mut(self.unit());
+                match (own.map(|own| own.chunks_exact(self.unit())), theirs.chunks_exact(self.unit()), side) {
+                    (None, theirs, Side::Left) => {
+                        into.zip(theirs).for_each(|(into, left)| put(of(left, into), into))
+                    }
+                    (None, theirs, Side::Right) => {
+                        into.zip(theirs).for_each(|(into, right)| put(of(into, right), into))
+                    }
+                    (Some(right), left, Side::Left) | (Some(left), right, Side::Right) => {
+                        into.zip(left.zip(right))
+                            .for_each(|(into, (left, right))| put(of(left, right), into));
+                    }
+                }
+            },
+        );
+    }
+}
+
+/// Items that stay in the caller's slice until they are first combined.
+pub struct Items<'a, C: ?Sized> {
+    /// `None` once they are in `into`.
+    pub own: Option<&'a [u8]>,
+    /// It is as long as `own`, unless this rank only sends.
+    pub into: &'a mut [u8],
+    pub combiner: &'a C,
+}
+
+impl<C: ?Sized> Items<'_, C> {
+    #[inline(always)]
+    fn check(&self, call: &Call, theirs: &[u8]) -> Result<()> {
+        call.require(theirs.len() == self.into.len(), || "got a piece of another length".into())
+    }
+
+    /// Makes sure that `into` has them.
+    #[inline(always)]
+    pub fn settle(self) {
+        self.own.into_iter().for_each(|own| copy(self.into, own));
+    }
+}
+
+impl<C: Combiner + ?Sized> Operand for Items<'_, C> {
     #[inline(always)]
     fn bytes(&mut self) -> Result<&[u8]> {
-        Ok(bytes_of(self.0))
+        Ok(self.own.unwrap_or(self.into))
     }
 
     #[inline(always)]
     fn absorb(&mut self, call: &Call, theirs: &[u8], side: Side) -> Result<()> {
-        self.check(call, theirs)?;
-        combine(self.0, theirs, side, &self.1);
-        Ok(())
+        self.check(call, theirs).map(|()| self.combiner.combine(self.into, self.own.take(), theirs, side))
     }
 
     #[inline(always)]
     fn replace(&mut self, call: &Call, theirs: &[u8]) -> Result<()> {
         self.check(call, theirs)?;
-        crate::raw::copy(bytes_of_mut(self.0), theirs);
+        self.own = None;
+        copy(self.into, theirs);
         Ok(())
     }
-}
-
-/// Item by item, on vector instructions. `theirs` need not be aligned.
-#[inline]
-pub fn combine<T: Pod>(ours: &mut [T], theirs: &[u8], side: Side, operator: &impl Fn(T, T) -> T) {
-    vectorized(
-        #[inline(always)]
-        || {
-            let pairs = ours
-                .iter_mut()
-                .zip(theirs.chunks_exact(size_of::<T>().max(1)).map(bytemuck::pod_read_unaligned));
-            match side {
-                Side::Left => pairs.for_each(|(ours, theirs)| *ours = operator(theirs, *ours)),
-                Side::Right => pairs.for_each(|(ours, theirs)| *ours = operator(*ours, theirs)),
-            }
-        },
-    );
-}
-
-/// Like [`combine`], with the results apart from both operands.
-#[inline]
-pub fn combine_into<T: Pod>(into: &mut [T], left: &[T], right: &[T], operator: &impl Fn(T, T) -> T) {
-    vectorized(
-        #[inline(always)]
-        || into.iter_mut().zip(left.iter().zip(right)).for_each(|(into, (&a, &b))| *into = operator(a, b)),
-    );
 }

@@ -4,7 +4,7 @@
 //! A small piece takes one hop for each bit of the distance to its rank, in a bundle with others. A large
 //! one goes straight, and only word of it is relayed, so no rank has to know another's lengths.
 
-use super::{Call, direct};
+use super::{Boxed, Call, direct};
 use crate::codec::Encoding;
 use crate::{ErrorKind, Result};
 
@@ -106,31 +106,33 @@ fn by_sender<'a>(call: &Call, bundle: &'a [u8]) -> Vec<Option<&'a [u8]>> {
 }
 
 /// Like [`direct::exchange`].
-pub async fn exchange<'a, 'b>(
-    call: &Call,
+pub fn exchange<'a>(
+    call: &'a Call,
     flow: Flow,
-    pieces: impl Iterator<Item = (usize, &'a [u8])> + Send,
-    places: impl Iterator<Item = (usize, &'b mut [u8])> + Send,
-) -> Result<()> {
-    let (bundle, straight) = relay(call, flow, pieces).await?;
-    let (relayed, mut awaited) = (by_sender(call, &bundle), Vec::new());
-    for (from, into) in places {
-        match relayed[from] {
-            None => awaited.push((from, into)),
-            Some(piece) if piece.len() == into.len() => into.copy_from_slice(piece),
-            Some(piece) => {
-                let (from, me) = (call.on.peer(from)?, call.on.engine.me());
-                let (from, me) = call.on.engine.with(|state| (state.who(from), state.who(me)));
-                let text = format!(
-                    "{from} sent {} bytes in a collective, but {me} expected {}",
-                    piece.len(),
-                    into.len()
-                );
-                return Err(from.error(ErrorKind::CollectiveMismatch, text));
+    pieces: Vec<(usize, &'a [u8])>,
+    places: Vec<(usize, &'a mut [u8])>,
+) -> Boxed<'a, ()> {
+    Box::pin(async move {
+        let (bundle, straight) = relay(call, flow, pieces.into_iter()).await?;
+        let (relayed, mut awaited) = (by_sender(call, &bundle), Vec::new());
+        for (from, into) in places {
+            match relayed[from] {
+                None => awaited.push((from, into)),
+                Some(piece) if piece.len() == into.len() => into.copy_from_slice(piece),
+                Some(piece) => {
+                    let (from, me) = (call.on.peer(from)?, call.on.engine.me());
+                    let (from, me) = call.on.engine.with(|state| (state.who(from), state.who(me)));
+                    let text = format!(
+                        "{from} sent {} bytes in a collective, but {me} expected {}",
+                        piece.len(),
+                        into.len()
+                    );
+                    return Err(from.error(ErrorKind::CollectiveMismatch, text));
+                }
             }
         }
-    }
-    direct::exchange(call, straight.into_iter(), awaited.into_iter()).await
+        direct::exchange(call, straight.into_iter(), awaited.into_iter()).await
+    })
 }
 
 /// Like [`exchange`], for pieces of any length. Returns those of `senders`.

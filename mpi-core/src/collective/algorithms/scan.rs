@@ -7,8 +7,8 @@ use super::operand::{Operand, Side};
 use crate::Result;
 use crate::codec::Encoding;
 
-/// Leaves the prefix in the operand. Returns false on rank 0 of an exclusive scan, which has none.
-pub async fn scan(call: &Call, operand: &mut impl Operand, inclusive: bool) -> Result<bool> {
+/// Leaves the prefix in the operand, except on rank 0 of an exclusive scan.
+pub async fn scan(call: &Call, operand: &mut dyn Operand, inclusive: bool) -> Result<()> {
     let (rank, size) = call.place();
     // The totals of the blocks to the left, nearest first.
     let mut parts = Vec::new();
@@ -32,8 +32,7 @@ pub async fn scan(call: &Call, operand: &mut impl Operand, inclusive: bool) -> R
         }
         half *= 2;
     }
-    let Some((nearest, farther)) = parts.split_first() else { return Ok(false) };
+    let Some((nearest, farther)) = parts.split_first() else { return Ok(()) };
     operand.replace(call, nearest)?;
-    farther.iter().try_for_each(|part| operand.absorb(call, part, Side::Left))?;
-    Ok(true)
+    farther.iter().try_for_each(|part| operand.absorb(call, part, Side::Left))
 }

@@ -7,20 +7,26 @@ use super::{Call, direct};
 use crate::Result;
 use crate::codec::Encoding;
 
-/// Leaves the result in rank 0's operand.
-pub async fn climb(call: &Call, operand: &mut impl Operand) -> Result<()> {
+/// Leaves the result in the root's operand. The root evaluates each subtree that it is in, and the first
+/// rank each other one.
+pub async fn climb(call: &Call, root: usize, operand: &mut dyn Operand) -> Result<()> {
     let ((rank, size), mut half) = (call.place(), 1);
-    while rank & half == 0 && half < size {
-        if rank + half < size {
-            operand.absorb(call, &call.receive_any(rank + half).await?, Side::Right)?;
+    while half < size {
+        let sibling = (rank ^ half) & !(half - 1);
+        let has_root = |start: usize| (start..start + half).contains(&root);
+        if has_root(sibling) || sibling < rank && rank != root {
+            return call.send(if has_root(sibling) { root } else { sibling }, operand.bytes()?).await;
+        } else if sibling < size {
+            let side = if sibling < rank { Side::Left } else { Side::Right };
+            operand.absorb(call, &call.receive_any(sibling).await?, side)?;
         }
         half *= 2;
     }
-    if rank == 0 { Ok(()) } else { call.send(rank - half, operand.bytes()?).await }
+    Ok(())
 }
 
 /// Leaves the result in the operand of `root`, or of all ranks.
-pub async fn direct(call: &Call, root: Option<usize>, operand: &mut impl Operand) -> Result<()> {
+pub async fn direct(call: &Call, root: Option<usize>, operand: &mut dyn Operand) -> Result<()> {
     let (rank, size) = call.place();
     if let Some(root) = root.filter(|&root| root != rank) {
         return call.send(root, operand.bytes()?).await;
@@ -29,8 +35,8 @@ pub async fn direct(call: &Call, root: Option<usize>, operand: &mut impl Operand
     let evaluate = async {
         let mut forest = Forest::default();
         for from in 0..size {
-            let bytes = if from == rank { mine.clone() } else { call.receive_any(from).await? };
-            forest.add(call, operand, from..from + 1, bytes)?;
+            let theirs = if from == rank { None } else { Some(call.receive_any(from).await?) };
+            forest.add(call, operand, from..from + 1, theirs.as_ref().unwrap_or(&mine))?;
         }
         Ok(())
     };

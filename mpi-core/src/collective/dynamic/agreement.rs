@@ -11,7 +11,7 @@
 
 use crate::Result;
 use crate::codec::{Encoding, encode};
-use crate::collective::Call;
+use crate::collective::{Boxed, Call};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -27,7 +27,28 @@ where
     C: Serialize + DeserializeOwned + Send + Sync,
     T: Serialize + DeserializeOwned + Send,
 {
-    let ((rank, size), mine, mut value) = (call.place(), encode(mine)?, None);
+    let mut decide = Some(decide);
+    let mut decide = |all: Vec<Option<Encoding>>| {
+        let all = all.into_iter().map(|bytes| bytes.map(|bytes| call.decode(&bytes)).transpose());
+        encode(&decide.take().expect("a rank decides once")(all.collect::<Result<_>>()?))
+    };
+    let decided = agree_on_bytes(call, encode(mine)?, &mut decide, summons).await?;
+    call.decode(&decided)
+}
+
+type Decide<'a> = dyn FnMut(Vec<Option<Encoding>>) -> Result<Encoding> + Send + 'a;
+
+fn agree_on_bytes<'a>(
+    call: &'a Call,
+    mine: Encoding,
+    decide: &'a mut Decide<'a>,
+    summons: bool,
+) -> Boxed<'a, Encoding> {
+    Box::pin(take_turns(call, mine, decide, summons))
+}
+
+async fn take_turns(call: &Call, mine: Encoding, decide: &mut Decide<'_>, summons: bool) -> Result<Encoding> {
+    let ((rank, size), mut value) = (call.place(), None);
     let summon = |ranks: std::ops::Range<usize>| {
         for peer in ranks.filter(|_| summons).filter_map(|rank| call.on.find_peer(rank)) {
             call.on.engine.with(|state| state.call_to_vote(peer, call.on.context, call.sequence()));
@@ -40,7 +61,7 @@ where
         if hear(call, leader).await?.is_some() {
             // Staying for the last word answers the leader's question about the commit without delay.
             hear(call, leader).await?;
-            return call.decode(&proposed);
+            return Ok(proposed);
         }
         value = Some(proposed);
     }
@@ -50,14 +71,13 @@ where
         None => {
             let mut all = Vec::with_capacity(size);
             for from in 0..size {
-                let bytes = match from {
+                all.push(match from {
                     _ if from < rank => None,
                     _ if from == rank => Some(mine.clone()),
                     _ => hear(call, from).await?,
-                };
-                all.push(bytes.map(|bytes| call.decode(&bytes)).transpose()?);
+                });
             }
-            encode(&decide(all))?
+            decide(all)?
         }
     };
     let later = rank + 1..size;
@@ -71,7 +91,7 @@ where
         tell(call, to, &[]).await?;
         arrived.await?;
     }
-    call.decode(&value)
+    Ok(value)
 }
 
 async fn tell(call: &Call, to: usize, bytes: &[u8]) -> Result<()> {

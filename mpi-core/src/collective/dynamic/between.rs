@@ -7,8 +7,7 @@ use crate::buffer::{bytes_of, bytes_of_mut, zeroed_vec};
 use crate::codec::{Encoding, encode};
 use crate::collective::algorithms::direct::{self, Sending};
 use crate::collective::algorithms::operand::{Operand, Value};
-use crate::collective::selection::Job;
-use crate::collective::{Call, Counts, Kind, dispatch, run};
+use crate::collective::{Call, Counts, Kind, dispatch, reducing, run};
 use crate::datatype::Datatype;
 use crate::{InterComm, Result, Root};
 use bytemuck::Pod;
@@ -114,7 +113,7 @@ where
     F: Fn(T, T) -> T + Send,
 {
     let mut value = Value::new(value, operator);
-    dispatch::reduce(local, Some(0), &mut value, local.select(Job::Reduce, 0)).await?;
+    reducing::reduce(local, Some(0), &mut value, 0).await?;
     value.bytes().map(Encoding::from_slice)
 }
 
@@ -123,8 +122,8 @@ async fn totals<T: Pod + Send + Sync>(
     items: &[T],
     operator: impl Fn(T, T) -> T + Send + Sync,
 ) -> Result<Vec<T>> {
-    let mut totals = items.to_vec();
-    dispatch::reduce_items(local, Some(0), None, &mut totals, operator).await.map(|()| totals)
+    let mut totals = zeroed_vec(if is_leader(local) { items.len() } else { 0 })?;
+    reducing::reduce_items(local, Some(0), Some(items), &mut totals, operator).await.map(|()| totals)
 }
 
 /// # Collectives

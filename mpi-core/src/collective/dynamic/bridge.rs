@@ -1,7 +1,7 @@
 //! An intercommunicator between two groups whose leaders share a communicator.
 
 use super::meeting::{Deal, Manner, Offer, context_of, meet};
-use crate::collective::{Call, Kind, run};
+use crate::collective::{Call, Kind, run_boxed};
 use crate::comm::{Endpoint, Purpose};
 use crate::engine::PeerId;
 use crate::{Comm, InterComm, Result};
@@ -26,7 +26,7 @@ impl Comm {
         tag: u32,
     ) -> impl Future<Output = Result<InterComm>> + Send + use<> {
         let bridge = Endpoint { channel: bridge.channel.for_purpose(Purpose::Bridge) };
-        run!(call = Call::rooted(self, Kind::CreateIntercomm, local_leader) => {
+        run_boxed!(call = Call::rooted(self, Kind::CreateIntercomm, local_leader) => {
             let mut promise = Promise { bridge: &bridge, made: None };
             let is_leader = call.place().0 == local_leader;
             let deal = if is_leader { Some(swap(call, &mut promise, remote_leader, tag).await) } else { None };

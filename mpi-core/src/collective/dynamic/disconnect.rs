@@ -1,7 +1,7 @@
 //! Parting for good.
 
 use crate::collective::algorithms::barrier::barrier;
-use crate::collective::{Algorithm, Call, Kind};
+use crate::collective::{Algorithm, Boxed, Call, Kind};
 use crate::comm::{Bond, Channel};
 use crate::engine::DISCONNECTED;
 use crate::{Comm, Error, ErrorKind, InterComm, Result};
@@ -57,15 +57,15 @@ impl Drop for Ending {
 }
 
 #[track_caller]
-fn disconnect(on: Arc<Channel>) -> impl Future<Output = Result<()>> + Send {
+fn disconnect(on: Arc<Channel>) -> Boxed<'static, ()> {
     let parting = Parting { call: Call::plain_on(&on, Kind::Disconnect), ending: Ending(on.clone()) };
-    async move {
+    Box::pin(async move {
         let mut parting = parting;
         let fenced = fence(&parting.call).await;
         parting.call.finish(fenced)?;
         drop(parting.ending);
         on.released().await
-    }
+    })
 }
 
 async fn fence(call: &Call) -> Result<()> {

@@ -5,7 +5,7 @@
 
 use super::meeting::{Deal, Manner, Offer, meet};
 use super::roster::Introduced;
-use crate::collective::{Birth, Call, Kind, run};
+use crate::collective::{Birth, Call, Kind, run_boxed};
 use crate::comm::Group;
 use crate::engine::{Engine, Lane};
 use crate::transport::{Key, Lock, ProcessId, Secret};
@@ -85,7 +85,7 @@ impl Comm {
         root: usize,
         port: Option<&'a Port>,
     ) -> impl Future<Output = Result<InterComm>> + Send + use<'a> {
-        run!(call = Call::rooted(self, Kind::Accept, root) => {
+        run_boxed!(call = Call::rooted(self, Kind::Accept, root) => {
             let talked = if call.place().0 == root { Some(unless_stopped(call, answer(call, port)).await?) } else { None };
             conclude(call, root, talked).await
         })
@@ -99,7 +99,7 @@ impl Comm {
     #[track_caller]
     pub fn connect(&self, root: usize, port: &str) -> impl Future<Output = Result<InterComm>> + Send + use<> {
         let port = port.to_owned();
-        run!(call = Call::rooted(self, Kind::Connect, root) => {
+        run_boxed!(call = Call::rooted(self, Kind::Connect, root) => {
             let talked = if call.place().0 == root { Some(unless_stopped(call, dial(call, &port)).await?) } else { None };
             conclude(call, root, talked).await
         })

@@ -1,7 +1,7 @@
 //! Going on after a rank has died, in the manner of ULFM.
 
 use super::agreement::agree;
-use crate::collective::{Birth, Call, Kind, run};
+use crate::collective::{Birth, Call, Kind, run, run_boxed};
 use crate::comm::{Channel, Endpoint};
 use crate::{Comm, ErrorKind, InterComm, Result};
 use serde::Serialize;
@@ -102,7 +102,7 @@ impl Comm {
     /// rank that dies during the call may still be in it, so recovery is a loop.
     #[track_caller]
     pub fn shrink(&self) -> impl Future<Output = Result<Comm>> + Send + use<> {
-        run!(call = Call::for_recovery::<()>(&self.channel, Kind::Shrink) => {
+        run_boxed!(call = Call::for_recovery::<()>(&self.channel, Kind::Shrink) => {
             let birth = Birth::derived(call, 0);
             let lives = survivors(call).await?;
             let group = call.on.group.pick((0..call.place().1).filter(lives));
@@ -133,7 +133,7 @@ impl InterComm {
     #[track_caller]
     pub fn shrink(&self) -> impl Future<Output = Result<InterComm>> + Send + use<> {
         let (is_first, sides) = (self.is_first(), self.sides());
-        let shrunk = run!(call = Call::for_recovery::<()>(&self.both, Kind::Shrink) => {
+        let shrunk = run_boxed!(call = Call::for_recovery::<()>(&self.both, Kind::Shrink) => {
             let birth = Birth::derived(call, 0);
             let lives = survivors(call).await?;
             let [local, remote] = sides.map(|side| call.on.group.pick(side.filter(&lives)));

@@ -1,7 +1,7 @@
 //! New communicators from an intercommunicator.
 
 use crate::collective::splitting::wish;
-use crate::collective::{Birth, Call, Counts, Kind, dispatch, run};
+use crate::collective::{Birth, Call, Counts, Kind, dispatch, run, run_boxed};
 use crate::comm::Channel;
 use crate::{Comm, InterComm, Result};
 
@@ -16,7 +16,7 @@ impl InterComm {
     #[track_caller]
     pub fn merge(&self, high: bool) -> impl Future<Output = Result<Comm>> + Send + use<> {
         let sides = self.sides();
-        run!(call = Call::plain_on(&self.both, Kind::Merge) => {
+        run_boxed!(call = Call::plain_on(&self.both, Kind::Merge) => {
             let (birth, mut highs) = (Birth::derived(call, 0), vec![0; call.place().1]);
             dispatch::all_gather(call, Some(&[u8::from(high)]), &mut highs, Counts::Each(1)).await?;
             let is_united = sides.into_iter().all(|side| highs[side].windows(2).all(|two| two[0] == two[1]));
@@ -32,7 +32,7 @@ impl InterComm {
     #[track_caller]
     pub fn duplicate(&self) -> impl Future<Output = Result<InterComm>> + Send + use<> {
         let (local, remote, is_first) = (self.group(), self.remote_group(), self.is_first());
-        run!(call = Call::plain_on(&self.both, Kind::Duplicate) => {
+        run_boxed!(call = Call::plain_on(&self.both, Kind::Duplicate) => {
             let birth = Birth::derived(call, 0);
             dispatch::barrier(call).await?;
             Ok(InterComm::new(call.on.engine.clone(), birth.complete(), local, remote, is_first))

@@ -4,7 +4,7 @@ use super::meeting::{Deal, Manner, Offer, meet};
 use super::roster::Roster;
 use crate::bootstrap::{Program, SpawnOrder, Spawned};
 use crate::codec::encode;
-use crate::collective::{Call, Kind, run};
+use crate::collective::{Call, Kind, run_boxed};
 use crate::transport::ProcessId;
 use crate::{Bootstrap, Comm, ErrorKind, InterComm, Result};
 use futures::FutureExt;
@@ -115,7 +115,7 @@ impl Comm {
         root: usize,
         commands: Vec<(Command, usize)>,
     ) -> impl Future<Output = Result<InterComm>> + Send + use<> {
-        run!(call = Call::rooted(self, Kind::Spawn, root) => {
+        run_boxed!(call = Call::rooted(self, Kind::Spawn, root) => {
             let mut children = None;
             let deal = if call.place().0 == root { Some(start(call, commands, &mut children).await) } else { None };
             let met = meet(call, root, deal, Manner::Parent).await?;
@@ -159,7 +159,7 @@ async fn start(
 
 /// The children's side of a spawn.
 pub(crate) async fn meet_parent(world: &Comm, letter: &[u8]) -> Result<InterComm> {
-    run!(call = Call::rooted(world, Kind::Spawn, 0) => {
+    run_boxed!(call = Call::rooted(world, Kind::Spawn, 0) => {
         let damaged = |cause| call.error(ErrorKind::Launch, &format!("has a damaged word from its parent: {cause}"));
         let deal = (call.place().0 == 0).then(|| crate::codec::decode(letter).map_err(damaged));
         meet(call, 0, deal, Manner::Child).await

@@ -1,7 +1,8 @@
 //! Collectives on `ndarray` views.
 
 use crate::buffer::bytes_of_mut;
-use crate::collective::dispatch::{broadcast, reduce_items};
+use crate::collective::dispatch::broadcast;
+use crate::collective::reducing::reduce_items;
 use crate::collective::{Call, Kind, run};
 use crate::{Comm, Result};
 use bytemuck::Pod;
