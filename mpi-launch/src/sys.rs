@@ -19,7 +19,9 @@ pub(crate) const OWN_PROGRAM: &str = "/proc/self/exe";
 
 /// The cores that this process may run on.
 pub(crate) fn cores() -> usize {
-    rustix::thread::sched_getaffinity(None).map_or(1, |cores| cores.count() as usize)
+    // The set holds 1,024, and a machine with more refuses it.
+    let all = |_| std::thread::available_parallelism().map_or(1, usize::from);
+    rustix::thread::sched_getaffinity(None).map_or_else(all, |cores| cores.count() as usize)
 }
 
 /// Sets what `ps` and `top` show.

@@ -7,6 +7,7 @@ use crate::ring::Shape;
 use crate::socket;
 use async_trait::async_trait;
 use mpi_core::transport::{Greeting, Heap, Link, ProcessId, Seat, Transport};
+use rustix::io::Errno;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
@@ -83,7 +84,14 @@ impl Transport for ShmTransport {
         check_user(&socket)?;
         here.seat.credentials.call(&mut socket, peer).await?;
         let (mapping, file) = Mapping::create(Shape::for_host_of(here.seat.ranks_on_host).mapping_bytes())?;
-        socket.async_io(Interest::WRITABLE, || socket::send_file(&socket, &file)).await?;
+        // A user may have only so many descriptors in flight, which a burst of new links can reach.
+        while let Err(cause) = socket.async_io(Interest::WRITABLE, || socket::send_file(&socket, &file)).await
+        {
+            if Errno::from_io_error(&cause) != Some(Errno::TOOMANYREFS) {
+                return Err(cause);
+            }
+            tokio::time::sleep(BUSY_PAUSE).await;
+        }
         // SAFETY: the mapping is new, and the listener takes the other side.
         Ok(Box::new(unsafe { ShmLink::new(mapping, 0, socket, here.heap.clone(), &here.seat, peer) }?))
     }

@@ -42,7 +42,14 @@ pub(super) fn make_folder(path: &Path) -> io::Result<()> {
 }
 
 pub(super) fn sync_folder(path: &Path) -> io::Result<()> {
-    naming("sync", path, File::open(path).and_then(|folder| folder.sync_all()))?;
+    let synced = File::open(path).and_then(|folder| match folder.sync_all() {
+        // Some network file systems cannot sync a folder, and need not.
+        Err(cause) if matches!(cause.kind(), io::ErrorKind::InvalidInput | io::ErrorKind::Unsupported) => {
+            Ok(())
+        }
+        synced => synced,
+    });
+    naming("sync", path, synced)?;
     journal!(Sync(path.into()));
     Ok(())
 }
