@@ -143,6 +143,7 @@ fn be_rank(settings: &Settings, test: Option<&str>, rank: Rank<'_>) -> Result<bo
     if !settings.survive_failures {
         member.end_with_any_rank();
     }
+    keep_freed_memory();
     let mut runtime = tokio::runtime::Builder::new_multi_thread();
     if std::env::var_os("TOKIO_WORKER_THREADS").is_none() {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
@@ -167,6 +168,13 @@ fn be_rank(settings: &Settings, test: Option<&str>, rank: Rank<'_>) -> Result<bo
     drop(runtime);
     block_on(universe.finalize()).inspect_err(|_| _ = member.report_failure())?;
     Ok(true)
+}
+
+/// glibc gives memory back once twice the largest block that it has freed lies unused. A loop that holds two
+/// messages at a time would then spend most of its time on page faults. This block is never touched.
+fn keep_freed_memory() {
+    let mut block = Vec::<u8>::new();
+    std::hint::black_box((block.try_reserve_exact(16 << 20).ok(), block));
 }
 
 fn fail(error: &str) -> ! {

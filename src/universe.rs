@@ -54,11 +54,16 @@ impl Universe {
         Builder::default()
     }
 
-    /// A whole job of `ranks` inside this process, in rank order, that talks through memory. To
-    /// spawn, its ranks need a transport that leaves the process: see [`local_with`](Self::local_with).
+    /// A whole job of `ranks` inside this process, in rank order.
+    ///
+    /// Up to 8 ranks talk through shared memory, as processes do. More would take too many descriptors, and use
+    /// a [`MemoryTransport`]; to spawn, they need another from [`local_with`](Self::local_with).
     pub fn local(ranks: usize) -> Result<Vec<Self>> {
-        let transport = MemoryTransport::default();
-        Self::local_with(ranks, |_| Self::builder().transport(transport.clone()))
+        let memory = MemoryTransport::default();
+        Self::local_with(ranks, |_| match ranks {
+            ..=8 => Self::builder().transport(ShmTransport::default()),
+            _ => Self::builder().transport(memory.clone()),
+        })
     }
 
     /// Like [`local`](Self::local), with the transports that `builder` gives for each rank.

@@ -131,6 +131,34 @@ async fn calls_that_differ_are_an_error_that_names_both(world: Comm) -> Result<(
     Ok(())
 }
 
+#[async_mpi::test(ranks = 3, transport = "shm")]
+async fn ranks_that_only_send_hear_of_it_from_the_next_call(world: Comm) -> Result<()> {
+    let comm = with_board(&world).await?;
+    // A rank reads only links that are awake.
+    for _ in 0..3 {
+        comm.all_to_all(vec![0; 3]).await?;
+    }
+    let sent = comm.broadcast_into(comm.rank(), &mut [1]).await;
+    let error = sent.and(comm.barrier().await).and(comm.barrier().await).unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::CollectiveMismatch, "{error}");
+    Ok(world.barrier().await?)
+}
+
+#[async_mpi::test(ranks = 3, transport = "shm")]
+async fn as_many_items_of_another_size_are_an_error(world: Comm) -> Result<()> {
+    for is_posted_by_all in [true, false] {
+        let comm = with_board(&world).await?;
+        let result = match (comm.rank(), is_posted_by_all) {
+            (0, true) => comm.all_to_all_into(&[[0.0; 2]; 3], &mut [[0.0; 2]; 3]).await,
+            (_, true) => comm.all_to_all_into(&[0.0; 3], &mut [0.0; 3]).await,
+            (0, false) => comm.all_reduce_in_place(&mut [[0.0; 2]; 400], |first, _| first).await,
+            (_, false) => comm.all_reduce_in_place(&mut [0.0; 400], op::sum).await,
+        };
+        assert_eq!(result.unwrap_err().kind(), ErrorKind::CollectiveMismatch);
+    }
+    Ok(world.barrier().await?)
+}
+
 #[async_mpi::test(ranks = 4, transport = "shm", survive_failures = true)]
 async fn a_dropped_call_a_revocation_and_a_death_are_errors(world: Comm) -> Result<()> {
     for kind in [ErrorKind::Poisoned, ErrorKind::Revoked, ErrorKind::PeerFailed] {

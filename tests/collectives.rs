@@ -306,6 +306,32 @@ on_both_transports! {
     2 => two_processes_agree_with_the_model,
     3 => three_processes_agree_with_the_model,
     5 => five_processes_agree_with_the_model,
+    4 => long_and_short_pieces_go_together,
+}
+
+/// In some calls only some ranks have a long piece, and in the last a piece lacks one whole segment.
+async fn long_and_short_pieces_go_together(world: Comm) -> Result<()> {
+    const LENGTHS: [usize; 9] = [0, 1, 5, 100, 4096, 4097, 65_536, 65_537, 150_000];
+    let (rank, size) = (world.rank(), world.size());
+    for seed in 0..20 {
+        let len = |from, to| {
+            LENGTHS[fastrand::Rng::with_seed((seed * 100 + from * 10 + to) as u64).usize(..5 + seed % 5)]
+        };
+        let piece = |from, to| common::numbers(len(from, to), from * size + to);
+        let counts = Vec::from_iter((0..size).map(|to| len(rank, to)));
+        let items = Vec::from_iter((0..size).flat_map(|to| piece(rank, to)));
+        let (theirs, _) = world.all_to_all_vec(&items, &counts).await?;
+        assert!(theirs.into_iter().eq((0..size).flat_map(|from| piece(from, rank))));
+    }
+    let (sent, mut received) = ([1 << 19; 4], [1 << 19; 4]);
+    received[0] >>= usize::from(rank == 2);
+    let mut into = vec![0u8; received.iter().sum()];
+    let result = world.all_to_all_counts_into(&vec![1; 1 << 21], &sent, &mut into, &received).await;
+    assert_eq!(
+        result.and(world.barrier().await).unwrap_err().kind(),
+        async_mpi::ErrorKind::CollectiveMismatch
+    );
+    Ok(())
 }
 
 /// Two segments of every algorithm that has them.

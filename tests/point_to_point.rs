@@ -21,6 +21,7 @@ enum Shape {
 
 on_both_transports! {
     2 => values_arrive_with_their_status,
+    3 => values_with_long_arrays_arrive_and_can_be_put_back,
     2 => slices_vectors_and_buffers_match_each_other_at_every_size,
     2 => bytes_are_slices_of_u8,
     4 => wildcards_keep_each_senders_order_across_sizes,
@@ -37,10 +38,31 @@ on_both_transports! {
     2 => futures_that_are_not_polled_hold_up_only_their_own_messages,
     2 => requests_finish_while_both_ranks_compute,
     2 => a_dropped_send_recv_takes_nothing,
- 2 => a_late_poll_of_a_sleeping_receive_strands_no_frame,
+    2 => a_late_poll_of_a_sleeping_receive_strands_no_frame,
     2 => a_finished_request_that_is_dropped_takes_nothing,
     2 => many_tasks_and_threads_share_a_communicator,
     3 => an_operation_that_needs_a_finished_rank_names_it,
+}
+
+async fn values_with_long_arrays_arrive_and_can_be_put_back(world: Comm) -> Result<()> {
+    type Value = (String, Vec<u32>, Option<Option<()>>, Vec<Vec<u32>>);
+    for len in [0, 1023, 1024, 32_760, 700_001] {
+        let value: Value = ("é".repeat(len / 3), numbers(len, 1), Some(None), vec![numbers(len / 2, 2); 3]);
+        if world.rank() == 0 {
+            tokio::try_join!(world.send(1, 0, &value), world.ssend(2, 0, &value))?;
+        } else {
+            assert_eq!(world.recv::<String>(0, 0).await.unwrap_err().kind(), ErrorKind::TypeMismatch);
+            let request = world.irecv::<Value>(0, 0);
+            while !request.is_finished() {
+                sleep(Duration::from_millis(1)).await;
+            }
+            drop(request);
+            assert!(world.recv::<Value>(0, 0).await?.0 == value);
+        }
+        assert!(world.broadcast(1, (world.rank() == 1).then(|| value.clone())).await? == value);
+        assert!(world.all_gather(value.clone()).await?.iter().all(|theirs| *theirs == value));
+    }
+    Ok(())
 }
 
 async fn values_arrive_with_their_status(world: Comm) -> Result<()> {

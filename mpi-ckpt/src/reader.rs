@@ -11,9 +11,6 @@ use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-/// Deeper nesting is refused, before decoding it could overflow the stack.
-const DEEPEST: usize = 512;
-
 /// Gives the pieces that a [`Writer`](crate::Writer) took, by name and in any order. It checks every byte
 /// that it reads, and blocks for the file.
 pub struct Reader {
@@ -205,9 +202,8 @@ impl Reader {
     fn decode<T: DeserializeOwned>(&mut self, rank: usize, label: &Label) -> Result<T> {
         self.with_part(rank, |part, meter| {
             let mut source = Source { entry: part.find(label)?, part, meter, at: 0, failure: None };
-            let mut decoder = rmp_serde::Deserializer::new(io::BufReader::new(&mut source));
-            decoder.set_max_depth(DEEPEST);
-            let decoded = T::deserialize(&mut decoder);
+            let len = source.part.bytes_of(source.entry);
+            let decoded = mpi_core::codec::read(&mut source, len);
             let misfit =
                 |cause| refusal(format!("{:?} is no `{}`: {cause}", label.name, std::any::type_name::<T>()));
             source.failure.map_or_else(|| decoded.map_err(misfit), Err)

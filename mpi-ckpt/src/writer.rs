@@ -126,14 +126,5 @@ impl Writer {
 }
 
 fn encode<T: Serialize + ?Sized>(into: &mut dyn Write, value: &T) -> Result<()> {
-    // The encoder writes a few bytes at a time.
-    let mut into = std::io::BufWriter::new(into);
-    rmp_serde::encode::write_named(&mut into, value).map_err(unwritable)?;
-    Ok(into.flush()?)
-}
-
-/// The encoder's own text hides why a write has failed.
-fn unwritable(error: rmp_serde::encode::Error) -> mpi_core::Error {
-    let causes = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source());
-    refusal(causes.last().unwrap_or(&error))
+    mpi_core::codec::write(into, value).map_err(refusal)
 }

@@ -9,6 +9,8 @@ use std::ops::{Deref, DerefMut};
 
 /// Below this a copy is faster than handing a block over.
 const SMALLEST_SHARED_BYTES: usize = 1024;
+/// Up to this, `malloc` takes from a cache of the thread's that `calloc` passes by.
+const LARGEST_FILLED_BYTES: usize = 1024;
 
 /// A slice of `T` that is sent to a rank on the same host without a copy.
 ///
@@ -52,8 +54,16 @@ impl<T: Pod> Buffer<T> {
     }
 }
 
+#[inline]
 pub(crate) fn zeroed_vec<T: Pod>(len: usize) -> Result<Vec<T>> {
-    bytemuck::allocation::try_zeroed_vec(len).map_err(|()| {
+    if len.saturating_mul(size_of::<T>().max(1)) <= LARGEST_FILLED_BYTES {
+        // In sight of the zeros, the compiler would call `calloc` after all.
+        let mut items = std::hint::black_box(Vec::with_capacity(len));
+        items.extend((0..len).map(|_| T::zeroed()));
+        return Ok(items);
+    }
+    let items = bytemuck::allocation::try_zeroed_vec(len);
+    items.inspect(|items| crate::raw::expect_filling(items.as_ptr(), len)).map_err(|()| {
         Error::new(ErrorKind::OutOfMemory, format!("no memory for {len} items of {} bytes", size_of::<T>()))
     })
 }

@@ -5,6 +5,8 @@ use std::fmt;
 
 /// Set in the id of a serde value, and clear in that of a slice.
 const VALUE_BIT: u32 = 1;
+/// In the id of a slice, these hold the size of its items modulo 127.
+const SIZE_BITS: u32 = 0xfe;
 const NUMBERS: [&str; 14] =
     ["u8", "u16", "u32", "u64", "u128", "usize", "i8", "i16", "i32", "i64", "i128", "isize", "f32", "f64"];
 
@@ -19,7 +21,8 @@ impl Datatype {
     #[inline(always)]
     pub fn slice_of<T>() -> Self {
         let name = type_name::<T>();
-        Self { id: digest(name, size_of::<T>()) & !VALUE_BIT, name }
+        let size = ((size_of::<T>() % 127) as u32) << 1;
+        Self { id: digest(name, size_of::<T>()) & !(VALUE_BIT | SIZE_BITS) | size, name }
     }
 
     #[inline(always)]
@@ -59,6 +62,11 @@ impl Named<'_> {
 
     fn is_value(self) -> bool {
         self.id & VALUE_BIT != 0
+    }
+
+    /// Whether it is certain that equally many items of these two slices have different lengths.
+    pub fn differs_in_size(self, other: Self) -> bool {
+        !self.is_value() && (self.id ^ other.id) & SIZE_BITS != 0
     }
 
     /// Whether a message sent as `self` may be received as `wanted`.

@@ -5,7 +5,8 @@
 
 pub mod bootstrap;
 mod buffer;
-mod codec;
+#[doc(hidden)]
+pub mod codec;
 mod collective;
 mod comm;
 mod datatype;

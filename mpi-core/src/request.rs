@@ -1,6 +1,6 @@
 //! Operations that go on in the background.
 
-use crate::codec::Encoding;
+use crate::codec::Stored;
 use crate::comm::Channel;
 use crate::engine::{About, Deed};
 use crate::engine::{Operation, PeerId, Receipt, State, Task, Wait, WaiterId};
@@ -31,8 +31,8 @@ pub(crate) struct Undo<T> {
     pub _counted: Arc<()>,
     pub receipt: Receipt,
     /// The message's bytes, where the result does not hold them.
-    pub encoding: Encoding,
-    pub bytes: fn(T, Encoding) -> Vec<u8>,
+    pub encoding: Stored,
+    pub bytes: fn(T, Stored) -> Vec<u8>,
 }
 
 impl<T> Outcome<T> {
@@ -133,6 +133,7 @@ impl<T> Future for Request<T> {
                 outcome.take().expect("a request was polled after it had finished")
             }
             Progress::Reclaimed(future) => ready!(crate::sync::lock(future).as_mut().poll(cx)),
+            Progress::Running { task, wait: None, .. } if let Some(outcome) = task.hasten() => outcome,
             Progress::Running { task, channel, wait, source, .. } => {
                 if !task.is_done() {
                     let driving = wait.get_or_insert_with(|| {

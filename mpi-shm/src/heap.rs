@@ -152,7 +152,7 @@ impl Pool {
         let bytes = |guests: &VecDeque<Free>| {
             guests.iter().map(|guest| guest.segment.committed(guest.at)).sum::<usize>()
         };
-        while (self.guests.len() > GUESTS || bytes(&self.guests) > IDLE_BYTES)
+        while (self.guests.len() > GUESTS || self.guests.len() > 1 && bytes(&self.guests) > IDLE_BYTES)
             && let Some(guest) = self.guests.pop_front()
         {
             guest.send_home();
@@ -204,6 +204,14 @@ impl Block for SharedBlock {
         assert!(self.segment.holders(self.at).is_one(), "a write to a block that others read");
         // SAFETY: as in `bytes`, and this is the only holder.
         unsafe { std::slice::from_raw_parts_mut(self.segment.bytes(self.at), self.len) }
+    }
+
+    fn grow(&mut self, len: usize) -> bool {
+        let fits = (self.len..=self.segment.capacity(self.at)).contains(&len);
+        let has_grown =
+            fits && self.segment.holders(self.at).is_one() && self.segment.commit(self.at, len).is_ok();
+        self.len = if has_grown { len } else { self.len };
+        has_grown
     }
 
     fn share(&self) -> Option<Box<dyn Block>> {

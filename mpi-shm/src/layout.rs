@@ -16,7 +16,7 @@ const CONTROLS_BYTES: usize = 4096;
 const SMALLEST_DATA_BYTES: usize = 64 << 10;
 const LARGEST_DATA_BYTES: usize = 1 << 20;
 /// What a rank's outgoing data rings take if it sends much to every rank on its host.
-const DATA_BYTES_PER_RANK: usize = 4 << 20;
+const DATA_BYTES_PER_RANK: usize = 2 << 20;
 
 const _: () = assert!(size_of::<Contents>() + 8 == LINE_BYTES as usize);
 

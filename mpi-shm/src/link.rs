@@ -16,8 +16,9 @@ use std::task::{Context, Poll, Waker};
 use tokio::io::Interest;
 use tokio::net::UnixStream;
 
-/// The data ring gets its memory in steps of this size, as it is first used.
+/// The data ring gets its memory as it is first used, in steps that grow from a page to this.
 const COMMIT_STEP_BYTES: u32 = 32 << 10;
+const PAGE_BYTES: u32 = 4 << 10;
 
 pub(crate) struct ShmLink {
     writer: Writer<Mapped>,
@@ -67,9 +68,13 @@ impl ShmLink {
     }
 
     #[cold]
-    fn commit_more(&mut self) -> bool {
+    fn commit_more(&mut self, len: usize) -> bool {
         let whole = self.writer.storage.shape().data_bytes;
-        let upto = self.writer.reach().next_multiple_of(COMMIT_STEP_BYTES).min(whole);
+        let upto = self
+            .writer
+            .reach(len)
+            .next_multiple_of(self.committed.clamp(PAGE_BYTES, COMMIT_STEP_BYTES))
+            .min(whole);
         match self.writer.storage.commit(self.committed, upto - self.committed) {
             Ok(()) => self.committed = if upto == whole { u32::MAX } else { upto },
             Err(cause) => self.break_off(&cause),
@@ -127,7 +132,10 @@ impl Link for ShmLink {
     }
 
     fn send(&mut self, header: &Header, payload: &[u8], _: Haste) -> Sent {
-        if payload.len() > INLINE_BYTES && self.writer.reach() > self.committed && !self.commit_more() {
+        if payload.len() > INLINE_BYTES
+            && self.writer.reach(payload.len()) > self.committed
+            && !self.commit_more(payload.len())
+        {
             return Sent::Full;
         }
         let Some(asleep) = self.writer.push(header, payload, |into, from| self.stores.fill(into, from))

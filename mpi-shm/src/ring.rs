@@ -191,9 +191,10 @@ impl<S: Storage> Writer<S> {
         self.can_reach(shape.place(self.written, shape.max_payload()).1)
     }
 
-    /// How far into the data ring the next frame could reach.
-    pub fn reach(&self) -> u32 {
-        self.written.byte.saturating_add(self.storage.shape().max_payload())
+    /// How far into the data ring a next frame of this length would reach, in its first lap.
+    #[inline(always)]
+    pub fn reach(&self, len: usize) -> u32 {
+        self.written.byte.saturating_add(len as u32)
     }
 
     /// Asks to be rung when there is room. Returns false if there is already.

@@ -4,11 +4,12 @@ use super::Parcel;
 use super::board::{Board, Round};
 use super::signature::{Kind, name};
 use crate::buffer::{bytes_of, bytes_of_mut};
-use crate::codec::{Encoding, decode};
+use crate::codec::{Encoding, Stored, decode};
 use crate::comm::{Channel, Purpose};
 use crate::datatype::Datatype;
 use crate::engine::{
-    BufferSink, Exchange, Label, Lane, Receive, SliceSink, Transmit, ValueSink, Wait, Wanted,
+    BufferSink, Exchange, Label, Lane, Payload, Receive, SliceSink, StoredSink, Transmit, ValueSink, Wait,
+    Wanted,
 };
 use crate::{Buffer, Comm, Error, ErrorKind, Result};
 use bytemuck::Pod;
@@ -141,8 +142,11 @@ impl Call {
     #[inline(always)]
     pub fn booked_if(mut self, fits: impl FnOnce(&Self) -> bool) -> Self {
         if let Some(board) = self.on.board.as_ref().filter(|_| fits(&self)) {
-            self.booking =
-                board.enter().map(|round| Booking { round, is_taken: false.into(), floor: 0.into() });
+            self.booking = board.enter(self.label.tag).map(|round| Booking {
+                round,
+                is_taken: false.into(),
+                floor: 0.into(),
+            });
         }
         self
     }
@@ -246,9 +250,10 @@ impl Call {
     }
 
     /// The same for bytes of any length.
-    pub async fn receive_shared(&self, from: usize) -> Result<Buffer<u8>> {
-        let receive = Receive::new(Wanted::labelled(Some(from), self.label), BufferSink::default());
-        Wait::new(&*self.on, receive).at(self.source).then(|_, receive| receive.output().0).await
+    #[inline(always)]
+    pub fn receive_stored(&self, from: usize) -> impl Future<Output = Result<Stored>> + Send {
+        let receive = Receive::new(Wanted::labelled(Some(from), self.label), StoredSink::default());
+        Wait::new(&*self.on, receive).at(self.source).then(|_, receive| receive.output().0)
     }
 
     /// Receives exactly `into`.
@@ -266,10 +271,21 @@ impl Call {
         from: Option<usize>,
         into: &mut [u8],
     ) -> impl Future<Output = Result<()>> + Send {
-        let receive =
-            from.map(|from| Receive::new(Wanted::labelled(Some(from), self.label), SliceSink::exactly(into)));
-        Wait::new(&*self.on, Exchange::new(to.map(|to| Transmit::new(to, self.label, bytes)), receive))
-            .at(self.source)
+        self.swap_parcel(to.map(|to| (to, bytes)), from.map(|from| (from, into)))
+    }
+
+    /// The same for any payload. Each half has its rank beside it.
+    #[inline(always)]
+    pub fn swap_parcel(
+        &self,
+        piece: Option<(usize, impl Payload + Send)>,
+        place: Option<(usize, &mut [u8])>,
+    ) -> impl Future<Output = Result<()>> + Send {
+        let receive = place.map(|(from, into)| {
+            Receive::new(Wanted::labelled(Some(from), self.label), SliceSink::exactly(into))
+        });
+        let send = piece.map(|(to, payload)| Transmit::new(to, self.label, payload));
+        Wait::new(&*self.on, Exchange::new(send, receive)).at(self.source)
     }
 
     /// Sends `bytes`, and receives a message of any length from `from`, or from anyone. Also returns its sender.

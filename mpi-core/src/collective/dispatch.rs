@@ -2,14 +2,14 @@
 //! inlined into their callers, and the rest are [`Boxed`].
 
 use super::algorithms::relay::{self, Flow};
-use super::algorithms::{barrier, broadcast, bulletin, by_host, direct, gather};
+use super::algorithms::{barrier, broadcast, bulletin, by_host, direct, gather, pairwise};
 use super::selection::{Job, SMALLEST_HALVED};
 use super::{Algorithm, Boxed, Call, Counts};
 use crate::buffer::{bytes_of, bytes_of_mut, zeroed_vec};
-use crate::codec::{Encoding, encode};
+use crate::codec::{Encoding, Stored, encode};
 use crate::{ErrorKind, Result};
 use bytemuck::Pod;
-use futures::future::Either;
+use futures::future::{Either, TryFutureExt};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 #[inline]
@@ -42,11 +42,11 @@ fn broadcast_by<'a>(call: &'a Call, root: usize, bytes: &'a mut [u8], algorithm:
 }
 
 /// Only the root knows the length.
-pub fn broadcast_any(call: &Call, root: usize, bytes: Encoding) -> Boxed<'_, Encoding> {
+pub fn broadcast_any(call: &Call, root: usize, bytes: impl Into<Stored>) -> Boxed<'_, Stored> {
     if call.is_wide() {
-        Box::pin(broadcast_or_announce(call, root, bytes))
+        Box::pin(broadcast_or_announce(call, root, bytes.into().into_private()).map_ok(Stored::Private))
     } else {
-        broadcast_whole(call, root, bytes)
+        broadcast_whole(call, root, bytes.into())
     }
 }
 
@@ -56,7 +56,7 @@ async fn broadcast_or_announce(call: &Call, root: usize, mut bytes: Encoding) ->
     let is_long = bytes.len() >= SMALLEST_HALVED;
     let mut first = if is_long { encode(&bytes.len())? } else { std::mem::take(&mut bytes) };
     first.push(is_long.into());
-    let mut first = broadcast_whole(call, root, first).await?;
+    let mut first = broadcast_whole(call, root, first.into()).await?.into_private();
     if first.pop() != Some(true.into()) {
         return Ok(first);
     }
@@ -66,7 +66,7 @@ async fn broadcast_or_announce(call: &Call, root: usize, mut bytes: Encoding) ->
     broadcast(call, root, &mut bytes).await.map(|()| bytes)
 }
 
-fn broadcast_whole(call: &Call, root: usize, bytes: Encoding) -> Boxed<'_, Encoding> {
+fn broadcast_whole(call: &Call, root: usize, bytes: Stored) -> Boxed<'_, Stored> {
     match call.select(Job::Broadcast, 0) {
         Algorithm::ByHost => Box::pin(by_host::broadcast_any(call, root, bytes)),
         algorithm => Box::pin(broadcast::of_any_length(call, root, bytes, algorithm)),
@@ -85,6 +85,8 @@ pub fn exchange<'a, T>(
     let each = if let Counts::Each(count) = counts { count.saturating_mul(size_of::<T>()) } else { 0 };
     if call.relays(flow, each) {
         Either::Left(relay::exchange(call, flow, pieces.collect(), places.collect()))
+    } else if call.swaps_blocks(if let Counts::Each(_) = counts { each } else { usize::MAX }) {
+        Either::Left(pairwise::in_blocks(call, pieces.collect(), places.collect()))
     } else {
         Either::Right(direct::exchange(call, pieces, places))
     }

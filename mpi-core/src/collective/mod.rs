@@ -21,12 +21,13 @@ mod slices;
 mod splitting;
 mod values;
 
+pub(crate) use algorithms::direct::Sending;
 pub(crate) use board::Board;
 pub(crate) use dynamic::meet_parent;
 pub use dynamic::{Agreement, Command, Port};
 pub(crate) use history::History;
 pub use selection::Algorithm;
-pub(crate) use signature::{mismatch, name};
+pub(crate) use signature::{has_count, mismatch, name};
 
 use birth::Birth;
 use call::{Call, run, run_boxed};

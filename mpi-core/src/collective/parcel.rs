@@ -1,8 +1,11 @@
 //! Bytes for other ranks, with a copy in a shared block where that is the faster way to send them.
 
 use super::Call;
+use crate::Result;
+use crate::codec::{Stored, encode_for_sharing};
 use crate::engine::{Owned, Payload};
 use crate::transport::Block;
+use serde::Serialize;
 
 pub(super) struct Parcel<'a> {
     bytes: &'a [u8],
@@ -36,7 +39,20 @@ impl<'a> From<&'a [u8]> for Parcel<'a> {
     }
 }
 
+impl<'a> From<&'a Stored> for Parcel<'a> {
+    #[inline]
+    fn from(value: &'a Stored) -> Self {
+        Self::new(value, value.share())
+    }
+}
+
 impl Call {
+    /// Encodes a value, with long arrays in a shared block.
+    #[inline]
+    pub(super) fn store<T: Serialize>(&self, value: &T) -> Result<Stored> {
+        encode_for_sharing(value, self.on.engine.heap.as_deref().filter(|_| self.has_blocks_for(usize::MAX)))
+    }
+
     pub(super) fn parcel<'a>(&self, bytes: &'a [u8]) -> Parcel<'a> {
         /// More would double a huge message's memory.
         const LARGEST: usize = 16 << 20;

@@ -1,10 +1,10 @@
 //! Runs the algorithm that `selection` names, for reductions and scans. Doubling is inlined into its callers,
 //! and the rest are [`Boxed`].
 
-use super::algorithms::operand::{Combiner, Items, Itemwise, Operand};
+use super::algorithms::operand::{Combiner, Items, Itemwise, Operand, Side};
 use super::algorithms::{bulletin, by_host, doubling, fan_out, halving, scan, shares, tree};
 use super::dispatch::{broadcast_any, compare_counts};
-use super::selection::Job;
+use super::selection::{Job, SMALLEST_BLOCK};
 use super::{Algorithm, Boxed, Call, Counts};
 use crate::Result;
 use crate::buffer::{bytes_of, bytes_of_mut};
@@ -186,6 +186,15 @@ fn scatter_results<'a>(
             let (mut all, algorithm) = (terms.to_vec(), select(call, None, terms.len()));
             reduce_in_segments(call, None, Items { own: None, into: &mut all, combiner }, algorithm).await?;
             return call.keep_own(into, counts.pieces(call, &all).0);
+        }
+        if is_even
+            && longest < SMALLEST_BLOCK
+            && call.has_one_other()
+            && let Some((other, piece)) = pieces.clone().next()
+        {
+            let theirs = call.swap_any(Some(other), piece, Some(other)).await?.0;
+            let side = if other == 0 { Side::Left } else { Side::Right };
+            return Items { own: Some(own), into, combiner }.absorb(call, &theirs, side);
         }
         shares::scatter(call, pieces, longest, Items { own: Some(own), into, combiner }).await
     })

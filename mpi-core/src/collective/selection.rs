@@ -39,11 +39,13 @@ const MOST_FOR_DIRECT: usize = 12;
 /// other ranks' heaps that a rank maps.
 const MOST_FOR_STAR: usize = 64;
 /// Below this a copy through a link is faster than a shared block.
-const SMALLEST_BLOCK: usize = 8 * KIB;
+pub(super) const SMALLEST_BLOCK: usize = 8 * KIB;
 /// From here on, sending the data log2 n times costs more than twice the rounds.
 pub(super) const SMALLEST_HALVED: usize = 64 * KIB;
 /// With fewer ranks a tree sends the data little more than twice.
 const FEWEST_FOR_HALVING: usize = 16;
+/// From here on, relaying an all-to-all more than halves its messages.
+const FEWEST_FOR_RELAY: usize = 8;
 /// The most that one leader should be sent of a reduction, in copies from its own ranks and from each
 /// run of ranks elsewhere.
 const MOST_FOR_LEADER: usize = 256 * KIB;
@@ -65,7 +67,11 @@ impl Call {
             return if fans_out { Direct } else { Logarithmic };
         }
         let is_reduction = matches!(job, Job::Reduce | Job::ReduceToRoot);
-        let is_large_reduction = is_reduction && bytes >= 4 * KIB * size;
+        // Where a message takes system calls and the cores are few, it is messages that cost, and not rounds.
+        let counts_messages = layout.crowded && !layout.shares_memory;
+        let smallest_share =
+            if counts_messages || size == 2 && !layout.shares_memory { 64 * KIB } else { SMALLEST_BLOCK };
+        let is_large_reduction = is_reduction && bytes >= smallest_share * size;
         let is_wide = size > MOST_FOR_STAR;
         if let Some(hosts) = &layout.hosts {
             if is_wide && is_reduction {
@@ -86,10 +92,10 @@ impl Call {
             Job::Broadcast if size > 2 && self.has_blocks_for(bytes) => Star,
             Job::Broadcast if !layout.crowded && size > 4 && bytes >= 128 * KIB * size => Shared,
             Job::Reduce | Job::ReduceToRoot | Job::Broadcast if !layout.crowded && may_halve => Halving,
-            Job::AllGather if size <= 4 || bytes >= 4 * KIB => Direct,
+            Job::AllGather if size <= 4 || bytes >= if layout.crowded { 32 * KIB } else { 4 * KIB } => Direct,
             _ if !layout.crowded || size <= 2 => Logarithmic,
             Job::ReduceToRoot => Direct,
-            _ if size <= MOST_FOR_DIRECT && bytes <= 2 * KIB => Direct,
+            _ if size <= MOST_FOR_DIRECT && bytes <= 2 * KIB && !counts_messages => Direct,
             _ => Star,
         }
     }
@@ -106,7 +112,20 @@ impl Call {
     /// Whether pieces of this length, or with 0 of any, are relayed and do not go straight.
     #[inline(always)]
     pub(super) fn relays(&self, flow: Flow, bytes: usize) -> bool {
-        self.is_wide() && (bytes <= flow.largest_relayed() || self.on.forced.is_some())
+        let (layout, is_small) = (&self.on.layout, bytes <= flow.largest_relayed());
+        let saves_messages =
+            matches!(flow, Flow::AllToAll) && bytes > 0 && self.place().1 >= FEWEST_FOR_RELAY;
+        match self.on.forced {
+            None => is_small && (self.is_wide() || saves_messages && layout.crowded && !layout.shares_memory),
+            Some(_) => self.is_wide(),
+        }
+    }
+
+    /// Whether pieces that go straight, and may be this long, are put in shared blocks. Between two ranks a
+    /// ring is faster, since both copy at once.
+    #[inline(always)]
+    pub(super) fn swaps_blocks(&self, bytes: usize) -> bool {
+        !self.has_one_other() && self.has_blocks_for(bytes)
     }
 
     /// Whether so many bytes from each rank go on the board.

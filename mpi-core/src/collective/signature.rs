@@ -46,6 +46,10 @@ pub(crate) fn name(signature: u64) -> &'static str {
     NAMES.get(signature as usize % (1 << KIND_BITS)).unwrap_or(&"an unknown collective")
 }
 
+pub(crate) fn has_count(signature: u64) -> bool {
+    signature >> (KIND_BITS + ROOT_BITS) != NO_COUNT
+}
+
 /// A process, with the signature and the type of its call.
 type Side<'a> = (Who, u64, Named<'a>);
 

@@ -6,7 +6,7 @@ use super::dispatch;
 use super::reducing::reduce_items;
 use super::selection::Job;
 use super::{Algorithm, Boxed, Call, Kind, run};
-use crate::codec::{Encoding, encode};
+use crate::codec::{Encoding, Stored, encode};
 use crate::{Comm, Result, op};
 use futures::future::{try_join, try_join_all};
 use serde::Serialize;
@@ -41,7 +41,7 @@ impl Comm {
     {
         run!(call = Call::on_values::<T>(self, Kind::Broadcast, Some(root)) => {
             let value = at_root(call, root, value)?;
-            let bytes = value.as_ref().map_or(Ok(Encoding::new()), encode)?;
+            let bytes = value.as_ref().map_or(Ok(Stored::default()), |value| call.store(value))?;
             let bytes = dispatch::broadcast_any(call, root, bytes).await?;
             value.map_or_else(|| call.decode(&bytes), Ok)
         })
@@ -78,7 +78,7 @@ impl Comm {
     {
         run!(call = Call::on_values::<T>(self, Kind::Gather, Some(root)) => {
             if call.place().0 != root {
-                let bytes = encode(&value)?;
+                let bytes = call.store(&value)?;
                 return exchange(call, Flow::ToRoot(root), &|to| (to == root).then_some(&bytes)).await.map(|_| None);
             }
             let others = exchange(call, Flow::ToRoot(root), &|_| None).await?;
@@ -93,7 +93,7 @@ impl Comm {
         T: Serialize + DeserializeOwned + Send,
     {
         run!(call = Call::on_values::<T>(self, Kind::AllGather, None).booked() => {
-            let others = gather_from_all(call, &encode(&value)?).await?;
+            let others = gather_from_all(call, &call.store(&value)?).await?;
             decode_each(call, value, &others)
         })
     }
@@ -146,7 +146,7 @@ impl Comm {
 }
 
 /// The other ranks' encodings, in order.
-fn gather_from_all<'a>(call: &'a Call, mine: &'a [u8]) -> Boxed<'a, Vec<Encoding>> {
+fn gather_from_all<'a>(call: &'a Call, mine: &'a Stored) -> Boxed<'a, Vec<Stored>> {
     Box::pin(async move {
         let mut others = Vec::new();
         if let Some(round) = call.take_round()
@@ -159,7 +159,10 @@ fn gather_from_all<'a>(call: &'a Call, mine: &'a [u8]) -> Boxed<'a, Vec<Encoding
         let (all, lengths) = Box::pin(dispatch::all_gather_uneven(call, mine)).await?;
         let mut rest = &all[..];
         let pieces = lengths.into_iter().filter_map(|len| rest.split_off(..len)).enumerate();
-        Ok(pieces.filter(|&(from, _)| from != call.place().0).map(|(_, bytes)| bytes.into()).collect())
+        Ok(pieces
+            .filter(|&(from, _)| from != call.place().0)
+            .map(|(_, bytes)| Encoding::from(bytes).into())
+            .collect())
     })
 }
 
@@ -167,8 +170,8 @@ fn gather_from_all<'a>(call: &'a Call, mine: &'a [u8]) -> Boxed<'a, Vec<Encoding
 fn exchange<'a>(
     call: &'a Call,
     flow: Flow,
-    piece: &'a (dyn Fn(usize) -> Option<&'a [u8]> + Sync),
-) -> Boxed<'a, Vec<Encoding>> {
+    piece: &'a (dyn Fn(usize) -> Option<&'a Stored> + Sync),
+) -> Boxed<'a, Vec<Stored>> {
     Box::pin(async move {
         let (rank, size) = call.place();
         let senders = match flow {
@@ -177,12 +180,13 @@ fn exchange<'a>(
             _ => 0..size,
         };
         if call.relays(flow, 0) {
-            let pieces = Vec::from_iter(call.others().filter_map(|to| Some((to, piece(to)?))));
+            let pieces = Vec::from_iter(call.others().filter_map(|to| Some((to, &**piece(to)?))));
             let senders = senders.filter(move |&from| from != rank);
-            return Box::pin(relay::exchange_any(call, flow, pieces.into_iter(), senders)).await;
+            let theirs = Box::pin(relay::exchange_any(call, flow, pieces.into_iter(), senders)).await?;
+            return Ok(theirs.into_iter().map(Stored::Private).collect());
         }
         match flow {
-            Flow::FromRoot(root) if root != rank => Ok(vec![call.receive_any(root).await?]),
+            Flow::FromRoot(root) if root != rank => Ok(vec![call.receive_stored(root).await?]),
             _ => direct::exchange_any(call, piece, senders.len() == size).await,
         }
     })
@@ -196,18 +200,18 @@ pub(super) fn at_root<T>(call: &Call, root: usize, given: Option<T>) -> Result<O
 }
 
 /// This rank's value, and the encodings of the others'.
-fn encode_each<T: Serialize>(call: &Call, mut values: Vec<T>) -> Result<(T, Vec<Encoding>)> {
+fn encode_each<T: Serialize>(call: &Call, mut values: Vec<T>) -> Result<(T, Vec<Stored>)> {
     let (rank, size) = call.place();
     call.require(values.len() == size, || format!("was given {} values for {size} ranks", values.len()))?;
     let pieces = values
         .iter()
         .enumerate()
-        .map(|(to, value)| if to == rank { Ok(Encoding::new()) } else { encode(value) });
+        .map(|(to, value)| if to == rank { Ok(Stored::default()) } else { call.store(value) });
     let pieces = pieces.collect::<Result<_>>()?;
     Ok((values.swap_remove(rank), pieces))
 }
 
-fn decode_each<T: DeserializeOwned>(call: &Call, mine: T, others: &[Encoding]) -> Result<Vec<T>> {
+fn decode_each<T: DeserializeOwned>(call: &Call, mine: T, others: &[Stored]) -> Result<Vec<T>> {
     let mut all = others.iter().map(|bytes| call.decode(bytes)).collect::<Result<Vec<T>>>()?;
     all.insert(call.place().0, mine);
     Ok(all)

@@ -2,8 +2,10 @@
 
 use super::{Comm, Strided};
 use crate::buffer::zeroed_vec;
+use crate::collective::Sending;
 use crate::{Error, ErrorKind, Result};
 use bytemuck::Pod;
+use futures::TryFutureExt;
 use std::ops::{Deref, Range};
 use std::panic::Location;
 use std::sync::Arc;
@@ -129,27 +131,38 @@ impl<const N: usize> CartComm<N> {
         };
         let items: usize = lengths.iter().product();
         for (dim, len) in shape.into_iter().enumerate().filter(|_| width > 0) {
-            let mut ghosts = zeroed_vec(items / len * width)?;
-            for (steps, edge_at, ghosts_at) in [(1, len - 2 * width, 0), (-1, width, len - width)] {
-                let (to, from) = (self.neighbour(dim, steps), self.neighbour(dim, -steps));
-                let edge = if to.is_some() { field.pack(dim, edge_at..edge_at + width)? } else { Vec::new() };
-                let Some(status) =
-                    self.private.send_recv_at(to, &edge, from, &mut ghosts, tag, source).await?
-                else {
-                    continue;
-                };
-                if status.count::<T>() != ghosts.len() {
-                    let text = format!(
-                        "a neighbour's edge has {} items, and this rank's {}",
-                        status.count::<T>(),
-                        ghosts.len()
-                    );
-                    return Err(Error::new(ErrorKind::InvalidArgument, text));
-                }
-                field.unpack(dim, ghosts_at..ghosts_at + width, &ghosts);
+            let (before, after) = (self.neighbour(dim, -1), self.neighbour(dim, 1));
+            let edge = |to: Option<usize>, at| to.map_or(Ok(Vec::new()), |_| field.pack(dim, at..at + width));
+            let edges = [(after, edge(after, len - 2 * width)?), (before, edge(before, width)?)];
+            // Both edges leave before either is waited for, so a dimension takes one hop.
+            let sends = edges.iter().filter(|(to, _)| to.is_some());
+            let sending = Sending::start(sends.map(|(to, edge)| {
+                self.private.send_recv_at(*to, edge, None, &mut [], tag, source).map_ok(drop)
+            }))?;
+            let count = items / len * width;
+            let receives = async {
+                let first = self.receive_edge::<T>(before, count, tag, source).await?;
+                Ok([(0, first), (len - width, self.receive_edge(after, count, tag, source).await?)])
+            };
+            for (at, ghosts) in sending.and(receives).await? {
+                ghosts.inspect(|ghosts| field.unpack(dim, at..at + width, ghosts));
             }
         }
         Ok(())
+    }
+
+    async fn receive_edge<T: Pod + Send>(
+        &self,
+        from: Option<usize>,
+        count: usize,
+        tag: u32,
+        source: &'static Location<'static>,
+    ) -> Result<Option<Vec<T>>> {
+        let Some(from) = from else { return Ok(None) };
+        let mut edge = zeroed_vec(count)?;
+        let theirs = self.private.recv_at(from.into(), tag.into(), &mut edge, source).await?.count::<T>();
+        let text = || format!("a neighbour's edge has {theirs} items, and this rank's {count}");
+        (theirs == count).then_some(Some(edge)).ok_or_else(|| Error::new(ErrorKind::InvalidArgument, text()))
     }
 }
 

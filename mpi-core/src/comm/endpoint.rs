@@ -5,7 +5,7 @@ use super::futures::{
     Incoming, Probing, RecvBuffer, RecvBytes, RecvValue, RecvVec, SendBuffer, SendBytes, SendValue,
 };
 use crate::buffer::bytes_of;
-use crate::codec::encode;
+use crate::codec::encode_for_sharing;
 use crate::datatype::Datatype;
 use crate::engine::{
     Encoded, Exchange, Label, Operation, Probe, Receive, Sink, SliceSink, Transmit, Wait, Wanted,
@@ -53,11 +53,6 @@ fn slice_label<T>(tag: u32) -> Label {
 }
 
 #[inline(always)]
-fn value_send<T: Serialize + ?Sized>(to: usize, tag: u32, value: &T) -> Transmit<Encoded> {
-    Transmit::new(to, Label::user(tag, Datatype::value::<T>()), Encoded(encode(value)))
-}
-
-#[inline(always)]
 fn slice_receive<T: Pod>(from: Source, tag: Tag, into: &mut [T]) -> Receive<SliceSink<'_, T>> {
     Receive::new(Wanted::user(from, tag, Datatype::slice_of::<T>()), SliceSink::new(into))
 }
@@ -97,6 +92,12 @@ impl Endpoint {
         self.owning(Receive::new(Wanted::user(from, tag, datatype), S::default()))
     }
 
+    #[inline(always)]
+    fn value_send<T: Serialize + ?Sized>(&self, to: usize, tag: u32, value: &T) -> Transmit<Encoded> {
+        let encoded = Encoded(encode_for_sharing(value, self.channel.engine.heap.as_deref()));
+        Transmit::new(to, Label::user(tag, Datatype::value::<T>()), encoded)
+    }
+
     /// Sends a serde value, which is encoded at the call and not borrowed.
     ///
     /// Like every send, it finishes once the message no longer needs the caller, which may be before
@@ -104,13 +105,13 @@ impl Endpoint {
     #[inline]
     #[track_caller]
     pub fn send<T: Serialize + ?Sized>(&self, to: usize, tag: u32, value: &T) -> SendValue {
-        SendValue(self.owning(value_send(to, tag, value)))
+        SendValue(self.owning(self.value_send(to, tag, value)))
     }
 
     /// Like [`send`](Self::send), but finishes only once the value has been received.
     #[track_caller]
     pub fn ssend<T: Serialize + ?Sized>(&self, to: usize, tag: u32, value: &T) -> SendValue {
-        SendValue(self.owning(value_send(to, tag, value).synchronous()))
+        SendValue(self.owning(self.value_send(to, tag, value).synchronous()))
     }
 
     /// Receives a serde value. `from` and `tag` each take a number or [`Any`](crate::Any).

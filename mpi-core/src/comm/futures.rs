@@ -3,9 +3,11 @@
 
 use super::{Channel, Endpoint};
 use crate::buffer::bytes_of;
-use crate::codec::Encoding;
+use crate::codec::Stored;
 use crate::datatype::Datatype;
-use crate::engine::{BufferSink, Encoded, Probe, Receipt, Receive, Sink, Transmit, ValueSink, VecSink, Wait};
+use crate::engine::{
+    BufferSink, Encoded, Probe, Receipt, Receive, Sink, StoredSink, Transmit, VecSink, Wait,
+};
 use crate::insight::Located;
 use crate::request::{Outcome, Undo};
 use crate::{Buffer, ErrorKind, Result, Source, Status, Tag};
@@ -89,7 +91,7 @@ impl<T: Pod + Send> RecvVec<T> {
                 on: self.0.on.clone(),
                 _counted: self.0.on.membership.requests.clone(),
                 receipt,
-                encoding: Encoding::new(),
+                encoding: Stored::default(),
                 bytes,
             };
             ((items, receipt.status(&self.0.on)), undo)
@@ -99,18 +101,21 @@ impl<T: Pod + Send> RecvVec<T> {
 
 /// See [`Endpoint::recv`].
 #[must_use = "a future does nothing unless it is awaited"]
-pub struct RecvValue<T>(pub(super) Wait<Arc<Channel>, Receive<ValueSink>>, pub(super) PhantomData<fn() -> T>);
+pub struct RecvValue<T>(
+    pub(super) Wait<Arc<Channel>, Receive<StoredSink>>,
+    pub(super) PhantomData<fn() -> T>,
+);
 
 impl<T: DeserializeOwned> RecvValue<T> {
     /// Decodes outside the engine's lock, and puts back a message that is no `T`.
     #[inline]
-    fn poll_decoded(&mut self, cx: &mut Context<'_>) -> Poll<Result<(T, Encoding, Receipt)>> {
+    fn poll_decoded(&mut self, cx: &mut Context<'_>) -> Poll<Result<(T, Stored, Receipt)>> {
         ready!(Pin::new(&mut self.0).poll(cx))?;
         let (encoding, receipt) = self.0.operation.output();
         Poll::Ready(match crate::codec::decode(&encoding) {
             Ok(value) => Ok((value, encoding, receipt)),
             Err(cause) => {
-                receipt.put_back(&self.0.on, encoding.into_vec());
+                receipt.put_back(&self.0.on, encoding.into_private().into_vec());
                 Err(receipt.mismatch(&self.0.on, Datatype::value::<T>(), &cause))
             }
         })
@@ -125,7 +130,7 @@ impl<T: DeserializeOwned> RecvValue<T> {
                 _counted: self.0.on.membership.requests.clone(),
                 receipt,
                 encoding,
-                bytes: |_, encoding| encoding.into_vec(),
+                bytes: |_, encoding| encoding.into_private().into_vec(),
             };
             ((value, receipt.status(&self.0.on)), undo)
         })))

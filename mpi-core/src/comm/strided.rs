@@ -45,6 +45,11 @@ impl Strided {
     pub(super) fn pack<T: Pod>(self, items: &[T]) -> Result<Vec<T>> {
         self.check(items.len())?;
         let mut packed = zeroed_vec(self.count * self.block)?;
+        // A column would cost a call for each item.
+        if self.block == 1 {
+            packed.iter_mut().enumerate().for_each(|(at, item)| *item = items[at * self.stride]);
+            return Ok(packed);
+        }
         for (part, block) in packed.chunks_mut(self.block.max(1)).zip(self.blocks()) {
             part.copy_from_slice(&items[block]);
         }
@@ -52,6 +57,9 @@ impl Strided {
     }
 
     pub(super) fn unpack<T: Pod>(self, packed: &[T], items: &mut [T]) {
+        if self.block == 1 {
+            return packed.iter().enumerate().for_each(|(at, item)| items[at * self.stride] = *item);
+        }
         for (block, part) in self.blocks().zip(packed.chunks(self.block.max(1))) {
             items[block][..part.len()].copy_from_slice(part);
         }

@@ -7,7 +7,7 @@ use super::frame::{Kind, Label, Lane};
 use super::matching::Pattern;
 use super::{PeerId, State};
 use crate::Result;
-use crate::collective::mismatch;
+use crate::collective::{has_count, mismatch};
 use crate::comm::{Channel, Membership};
 use crate::datatype::Datatype;
 use crate::transport::Header;
@@ -67,7 +67,8 @@ impl State {
             .filter(|latest| latest.id == ours.1)
             .map_or(self.mailbox.type_named(ours.1), |latest| latest.named());
         let their_type = self.mailbox.type_named(theirs.1);
-        if ours.0 == theirs.0 && (our_type.is_unknown() || their_type.suits(our_type, 1)) {
+        let lengths_differ = has_count(ours.0) && their_type.differs_in_size(our_type);
+        if ours.0 == theirs.0 && !lengths_differ && (our_type.is_unknown() || their_type.suits(our_type, 1)) {
             return Ok(());
         }
         Err(mismatch((self.who(peer), theirs.0, their_type), (self.who(self.me), ours.0, our_type)))

@@ -89,7 +89,7 @@ impl Channel {
     /// Waits for the answers to the `Release`s of this communicator's members.
     pub fn released(&self) -> impl Future<Output = Result<()>> + Send {
         let contacts = self.membership.members.contacts();
-        self.until(|state| contacts.iter().all(|it| !state.foreigners.is_releasing(it.peer)).then_some(()))
+        self.until(|state| contacts.iter().all(|it| !state.foreigners.is_parting(it.peer)).then_some(()))
     }
 }
 

@@ -31,6 +31,8 @@ struct Foreigner {
     ties: usize,
     /// How many of the ties are at the end of a disconnect.
     leaving: usize,
+    /// This rank's own call to it is not over. If that outlived the link, it could be taken for the next one.
+    calling: bool,
     /// This rank's `Release` has no answer yet.
     releasing: bool,
     /// Nor has the other's.
@@ -76,6 +78,12 @@ impl Foreigners {
         self.get(peer).is_some_and(|foreigner| foreigner.releasing)
     }
 
+    /// Whether its link is about to be released, or is being.
+    pub fn is_parting(&self, peer: PeerId) -> bool {
+        self.get(peer)
+            .is_some_and(|foreigner| foreigner.releasing || foreigner.calling && foreigner.ties == 0)
+    }
+
     pub fn any_job_is_tied(&self) -> bool {
         !self.by_job.is_empty()
     }
@@ -91,7 +99,7 @@ impl Foreigners {
     /// Called when a link has ended.
     pub fn note_end(&mut self, peer: PeerId) {
         let Some(foreigner) = self.get_mut(peer) else { return };
-        (foreigner.releasing, foreigner.asked) = (false, false);
+        (foreigner.releasing, foreigner.asked, foreigner.calling) = (false, false, false);
         let (id, ties) = (foreigner.id, foreigner.ties);
         if ties == 0 && self.current.get(&id) == Some(&peer) {
             self.current.remove(&id);
@@ -153,6 +161,7 @@ impl State {
                     contact: None,
                     ties: 0,
                     leaving: 0,
+                    calling: false,
                     releasing: false,
                     asked: false,
                 });
@@ -220,6 +229,17 @@ impl State {
         });
     }
 
+    pub(super) fn hold_for_call(&mut self, peer: PeerId) {
+        self.foreigners.get_mut(peer).into_iter().for_each(|foreigner| foreigner.calling = true);
+    }
+
+    pub(super) fn end_call(&mut self, peer: PeerId) {
+        if self.foreigners.get(peer).is_some_and(|foreigner| foreigner.calling) {
+            self.change_ties(peer, |foreigner| foreigner.calling = false);
+            self.waiters.wake_all();
+        }
+    }
+
     pub(super) fn hear_release(&mut self, peer: PeerId) {
         self.change_ties(peer, |foreigner| foreigner.asked = true);
     }
@@ -235,7 +255,7 @@ impl State {
         change(foreigner);
         if foreigner.ties > foreigner.leaving && std::mem::take(&mut foreigner.asked) {
             self.send_control(peer, Kind::Keep.control(0), &[]);
-        } else if foreigner.ties > 0 {
+        } else if foreigner.ties > 0 || foreigner.calling && has_link {
         } else if foreigner.asked || !has_link {
             self.part_from(peer);
         } else {

@@ -58,6 +58,8 @@ impl Linker {
                 let (engine, transports) = (self.engine.clone(), self.transports.clone());
                 self.calls
                     .push(Box::pin(async move { (peer, id, reach(&engine, &transports, callee).await) }));
+            } else {
+                self.engine.with(|state| state.end_call(peer));
             }
         }
         let mut changed = false;
@@ -75,11 +77,15 @@ impl Linker {
         }
         while let Poll::Ready(Some((peer, id, outcome))) = self.calls.poll_next_unpin(cx) {
             let crossed = self.calling.remove(&id).flatten();
-            self.engine.with(|state| match (outcome, crossed) {
-                _ if state.peer_of(id) != Some(peer) || !state.lacks_link(peer) => {}
-                (Ok(link), _) => state.install(peer, link),
-                (Err(_), Some(link)) => welcome(state, peer, link),
-                (Err(error), None) => state.end_peer(peer, error),
+            self.engine.with(|state| {
+                match (outcome, crossed) {
+                    _ if state.peer_of(id) != Some(peer) => return,
+                    _ if !state.lacks_link(peer) => {}
+                    (Ok(link), _) => state.install(peer, link),
+                    (Err(_), Some(link)) => welcome(state, peer, link),
+                    (Err(error), None) => state.end_peer(peer, error),
+                }
+                state.end_call(peer);
             });
             changed = true;
         }

@@ -113,7 +113,8 @@ impl State {
             && peer.last_datatype == Some(label.datatype.id)
             && bytes.len() <= peer.longest_whole
             && cost <= peer.accounts[label.lane as usize].credit;
-        if !clear || !peer.write(&label.header(Kind::Whole, context, 0), bytes, label.haste()) {
+        let haste = if std::mem::take(&mut self.is_answering) { Haste::Now } else { label.haste() };
+        if !clear || !peer.write(&label.header(Kind::Whole, context, 0), bytes, haste) {
             return false;
         }
         peer.accounts[label.lane as usize].credit -= cost;

@@ -1,5 +1,6 @@
 //! How long to spin and yield before sleeping, learnt from how recent waits ended.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::time::{Duration, Instant};
 
 /// About what a sleep and a wake-up cost, so never worth undercutting.
@@ -13,7 +14,13 @@ const STREAK: u32 = 512;
 const YIELDING: Duration = Duration::from_micros(100);
 /// A yield that is over sooner has let nobody else run. After several, the other ranks are taken to be asleep.
 const LONE_YIELD: Duration = Duration::from_nanos(1500);
+/// One that takes longer has let in a thread that computes, to which more yields would only lose more time.
+const BUSY_YIELD: Duration = Duration::from_micros(500);
+/// About as many as cost what a sleep and a wake-up do.
+const YIELDS_PER_SLEEP: u8 = 20;
 const LONE_YIELDS: u8 = 8;
+/// There may be no free core, and a move takes some tens of microseconds.
+const BETWEEN_MOVES: Duration = Duration::from_millis(2);
 const MOST_SKIPPED_SPINS: u32 = 1024;
 
 pub(super) struct Patience {
@@ -28,6 +35,12 @@ pub(super) struct Patience {
     spins_to_skip: u32,
     penalty: u32,
     lone_yields: u8,
+    rounds: u8,
+    /// Those on a crowded host since something last moved.
+    quiet_yields: u8,
+    /// When a yield last found the core shared, and when the thread may next change cores.
+    shared_at: Option<Instant>,
+    may_move_at: Instant,
 }
 
 impl Default for Patience {
@@ -41,6 +54,10 @@ impl Default for Patience {
             spins_to_skip: 0,
             penalty: 0,
             lone_yields: 0,
+            rounds: 0,
+            quiet_yields: 0,
+            shared_at: None,
+            may_move_at: Instant::now(),
         }
     }
 }
@@ -54,13 +71,18 @@ impl Patience {
                 let wiser = if waited < LONGEST { self.limit.max(2 * waited) } else { self.limit / 4 };
                 self.limit = wiser.clamp(SHORTEST, LONGEST);
             }
-            self.quiet_since = now;
+            (self.quiet_since, self.quiet_yields) = (now, 0);
         }
         now - self.quiet_since
     }
 
-    pub fn is_spent(&self, quiet: Duration) -> bool {
-        quiet >= self.limit
+    /// On a crowded host the clock mostly shows other ranks' turns, which cost this one nothing.
+    pub fn is_spent(&self, quiet: Duration, crowded: bool) -> bool {
+        quiet >= self.limit && (!crowded || self.quiet_yields >= YIELDS_PER_SLEEP || quiet >= 4 * LONGEST)
+    }
+
+    pub fn note_quiet_yield(&mut self) {
+        self.quiet_yields = self.quiet_yields.saturating_add(1);
     }
 
     /// Whether nothing has moved since the engine went to sleep, so that a new wait will sleep at once.
@@ -90,6 +112,30 @@ impl Patience {
                 if now.elapsed() < LONE_YIELD { self.lone_yields.saturating_add(1) } else { 0 };
         }
         has_time
+    }
+
+    /// Whether another thread has lately been waiting for this core, so that spinning would hold it up.
+    pub fn shares_core(&self, now: Instant) -> bool {
+        self.shared_at.is_some_and(|last| now < last + BETWEEN_MOVES / 10)
+    }
+
+    /// Learns from a yield on a host that is not crowded, and says whether to try for another core.
+    pub fn should_move(&mut self, began: Instant, now: Instant) -> bool {
+        if !(LONE_YIELD..BUSY_YIELD).contains(&(now - began)) {
+            return false;
+        }
+        // Both ranks find it shared, and if both moved they would meet again.
+        let is_drawn = BuildHasherDefault::<DefaultHasher>::new().hash_one(now).is_multiple_of(8);
+        let moves = self.shares_core(now) && now >= self.may_move_at && is_drawn;
+        self.shared_at = Some(now);
+        self.may_move_at = if moves { now + BETWEEN_MOVES } else { self.may_move_at };
+        moves
+    }
+
+    /// Counts a round of waiting on a slow link, and says whether the other links get a turn in it.
+    pub fn looks_around(&mut self) -> bool {
+        self.rounds = self.rounds.wrapping_add(1);
+        self.rounds.is_multiple_of(16)
     }
 
     /// Counts an operation, and says whether it has to give its executor a turn.

@@ -15,7 +15,7 @@ use std::time::Instant;
 
 /// Shorter pieces cost more in fences than they gain by overlapping.
 const SMALLEST_PIECE_BYTES: usize = 16 << 10;
-const PIECES: usize = 16;
+const PIECES: usize = 8;
 
 pub(super) enum Phase {
     Connecting,

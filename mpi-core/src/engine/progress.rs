@@ -59,7 +59,7 @@ impl State {
     }
 
     /// Gives every active link a turn.
-    pub(super) fn sweep(&mut self, me: Option<WaiterId>) {
+    pub(crate) fn sweep(&mut self, me: Option<WaiterId>) {
         if std::mem::take(&mut self.output_owed) {
             self.bell.holding.store(false, Relaxed);
         }

@@ -340,6 +340,7 @@ impl<S: Sink> Operation for Receive<S> {
     #[inline(always)]
     fn at_once(&mut self, on: &Channel, state: &mut State, spin: Spin<'_>) -> bool {
         state.post_deferred();
+        state.is_answering = on.engine.crowded;
         let from = self.wanted.from.and_then(|rank| on.find_peer(rank));
         if from.is_some() != self.wanted.from.is_some() || self.check_use(on, state).is_err() {
             return false;
@@ -349,9 +350,15 @@ impl<S: Sink> Operation for Receive<S> {
         {
             return taken;
         }
-        // Even one look at the link would keep a sibling's send waiting for a cache miss.
         let Some(from) = from else { return false };
-        !spin.expects_sibling(state) && self.take_from_link(on, state, from, None, spin)
+        // Even one look at the link would keep a sibling's send waiting for a cache miss.
+        let spin = match spin.expects_sibling(state) {
+            true => {
+                spin.among_many(state).filter(|_| state.peers.find(from).is_some_and(|it| !it.slow_to_poll))
+            }
+            false => Some(spin),
+        };
+        spin.is_some_and(|spin| self.take_from_link(on, state, from, None, spin))
     }
 
     #[inline(always)]

@@ -4,11 +4,12 @@ use super::frame::{Label, Lane};
 use super::outbound::{Owned, Step, Transfer, TransferId};
 use super::{About, Deed, Operation, PeerId, Spin, State, WaiterId};
 use crate::buffer::bytes_of;
-use crate::codec::Encoding;
+use crate::codec::Stored;
 use crate::comm::Channel;
 use crate::{Buffer, Error, Result};
 use bytemuck::Pod;
 use bytes::Bytes;
+use std::ops::RangeInclusive;
 
 /// What a send holds.
 pub(crate) trait Payload {
@@ -70,7 +71,7 @@ impl<T: Pod + Send> Payload for Buffer<T> {
 }
 
 /// A serde value, or the reason why it has no encoding.
-pub(crate) struct Encoded(pub Result<Encoding>);
+pub(crate) struct Encoded(pub Result<Stored>);
 
 impl Payload for Encoded {
     #[inline]
@@ -79,13 +80,34 @@ impl Payload for Encoded {
     }
 
     #[inline]
+    fn is_shared(&self) -> bool {
+        matches!(self.0, Ok(Stored::Shared(_)))
+    }
+
+    #[inline]
     fn flaw(&self) -> Option<&Error> {
         self.0.as_ref().err()
     }
 
     fn surrender(&mut self) -> Option<Owned> {
-        self.0.as_mut().ok().map(|bytes| Owned::Bytes(std::mem::take(bytes).into_vec().into()))
+        Some(match std::mem::take(self.0.as_mut().ok()?) {
+            Stored::Private(bytes) => Owned::Bytes(bytes.into_vec().into()),
+            Stored::Shared(block) => Owned::Block(block),
+        })
     }
+}
+
+/// On a crowded host the receiver is seldom running, and a ring would take several turns of all ranks. A
+/// block takes one, and is used again while it is in the cache.
+fn copy_in_block(on: &Channel, state: &mut State, to: PeerId, bytes: &[u8]) -> Option<Owned> {
+    const LENGTHS: RangeInclusive<usize> = 32 << 10..=1 << 20;
+    let peer = state.peers.get(to);
+    let suits = on.engine.crowded && !peer.slow_to_poll && LENGTHS.contains(&bytes.len());
+    // A rank keeps a descriptor for each heap that it has had a block from.
+    let is_few = || on.engine.bootstrap.seat().ranks_on_host <= 64;
+    let mut block = on.engine.heap.as_ref().filter(|_| suits && is_few())?.allocate(bytes.len())?;
+    crate::raw::copy(block.bytes_mut(), bytes);
+    Some(Owned::Block(block))
 }
 
 pub(crate) struct Transmit<P> {
@@ -148,11 +170,13 @@ impl<P: Payload> Operation for Transmit<P> {
             && (state.send_whole(to, on.context, label, bytes)
                 || state.queue_whole(to, on.context, label, bytes));
         if !sent {
+            let (len, owned) = (bytes.len(), self.payload.surrender());
+            let owned = owned.or_else(|| copy_in_block(on, state, to, self.payload.bytes()));
             let transfer = Transfer {
                 peer: to,
-                len: bytes.len(),
+                len,
                 sent: 0,
-                owned: self.payload.surrender(),
+                owned,
                 step: Step::Offered,
                 awaits_receipt: self.synchronous,
                 owner: Some(me),

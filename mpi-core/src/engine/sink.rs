@@ -1,7 +1,7 @@
 //! Where a receive puts its bytes.
 
 use crate::buffer::{bytes_of_mut, zeroed_vec};
-use crate::codec::Encoding;
+use crate::codec::{Encoding, Stored};
 use crate::comm::Channel;
 use crate::transport::Block;
 use crate::{Buffer, Result};
@@ -198,5 +198,32 @@ impl Sink for ValueSink {
     #[inline]
     fn take(&mut self) -> Self::Filled {
         std::mem::take(&mut self.0)
+    }
+}
+
+/// The same, or the block that it comes in.
+#[derive(Default)]
+pub(crate) struct StoredSink(ValueSink, Option<Box<dyn Block>>);
+
+impl Sink for StoredSink {
+    type Filled = Stored;
+    const UNIT: usize = 1;
+
+    #[inline]
+    fn space(&mut self, on: &Channel, len: usize) -> Result<&mut [u8]> {
+        self.0.space(on, len)
+    }
+
+    fn made_space(&mut self) -> &mut [u8] {
+        self.1.as_mut().map_or(self.0.made_space(), |block| block.bytes_mut())
+    }
+
+    fn adopt(&mut self, block: Box<dyn Block>) -> Option<Box<dyn Block>> {
+        self.1.replace(block)
+    }
+
+    #[inline]
+    fn take(&mut self) -> Stored {
+        self.1.take().map_or_else(|| Stored::Private(self.0.take()), Stored::Shared)
     }
 }

@@ -44,6 +44,9 @@ pub(crate) struct State {
     pub(super) moved: u64,
     /// Some active link may have output to be pushed.
     pub(super) output_owed: bool,
+    /// The next send follows a receive on a crowded host. It is not held for others to join it, since the fast
+    /// ticks of so many ranks would cost more than the system calls.
+    pub(super) is_answering: bool,
 
     pub(super) limits: Limits,
     /// How much of the reserve is in use.
@@ -95,6 +98,7 @@ impl State {
             latest_polled: 0,
             moved: 0,
             output_owed: false,
+            is_answering: false,
             limits,
             lent: 0,
             starving: Vec::new(),
@@ -134,6 +138,7 @@ impl State {
             self.install(peer, Box::new(MemoryLink::to_self()));
         } else {
             self.add_peer(peer);
+            self.hold_for_call(peer);
             self.bell.order_link(peer);
         }
     }

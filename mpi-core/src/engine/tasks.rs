@@ -12,16 +12,44 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Wake, Waker};
 
-#[cfg(not(mpi_loom))]
-thread_local!(static DRIVEN: Cell<bool> = const { Cell::new(false) });
-#[cfg(mpi_loom)]
-loom::thread_local!(static DRIVEN: Cell<bool> = Cell::new(false));
+/// Who is polling on this thread.
+#[derive(Clone, Copy, PartialEq)]
+enum Poller {
+    Executor,
+    /// Whoever runs requests.
+    Driver,
+    /// The one who awaits this very request.
+    Awaiter,
+}
 
-/// Whether this thread is inside the poll of a request. There a future never spins or sleeps: that
+#[cfg(not(mpi_loom))]
+thread_local!(static POLLER: Cell<Poller> = const { Cell::new(Poller::Executor) });
+#[cfg(mpi_loom)]
+loom::thread_local!(static POLLER: Cell<Poller> = Cell::new(Poller::Executor));
+
+/// Whether this thread is inside the poll of a request. There a future never drives or sleeps: that
 /// is up to whoever runs the request.
 #[inline(always)]
 pub(crate) fn driven() -> bool {
-    DRIVEN.with(Cell::get)
+    POLLER.with(Cell::get) != Poller::Executor
+}
+
+/// Whether it is inside one that its awaiter polls, and may therefore spin briefly on a link.
+#[inline(always)]
+pub(super) fn awaited() -> bool {
+    POLLER.with(Cell::get) == Poller::Awaiter
+}
+
+#[inline(always)]
+fn as_poller<R>(poller: Poller, poll: impl FnOnce() -> R) -> R {
+    struct Restore(Poller);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            POLLER.with(|poller| poller.set(self.0));
+        }
+    }
+    let _restore = Restore(POLLER.with(|outer| outer.replace(poller)));
+    poll()
 }
 
 trait Run: Send + Sync {
@@ -64,10 +92,26 @@ impl Ready {
 }
 
 struct Work<T> {
-    future: Option<BoxFuture<'static, T>>,
+    /// With the task's own waker, a cycle that ends when the future does.
+    future: Option<(BoxFuture<'static, T>, Waker)>,
     /// What it returned, or its panic.
     outcome: Option<std::thread::Result<T>>,
     awaiter: Option<Waker>,
+}
+
+impl<T> Work<T> {
+    /// Returns `Some` if this poll has finished it.
+    #[inline]
+    fn poll(&mut self, poller: Poller) -> Option<()> {
+        let (future, waker) = self.future.as_mut()?;
+        let poll = || future.as_mut().poll(&mut Context::from_waker(waker));
+        self.outcome = match catch_unwind(AssertUnwindSafe(|| as_poller(poller, poll))) {
+            Ok(Poll::Pending) => return None,
+            Ok(Poll::Ready(output)) => Some(Ok(output)),
+            Err(panic) => Some(Err(panic)),
+        };
+        self.future.take().map(drop)
+    }
 }
 
 pub(crate) struct Task<T> {
@@ -82,12 +126,15 @@ impl<T: Send + 'static> Task<T> {
     /// Polls `future` once, and goes on with it in the background.
     pub fn start(engine: &Engine, future: BoxFuture<'static, T>) -> Arc<Self> {
         let task = Arc::new(Self {
-            work: Mutex::new(Work { future: Some(future), outcome: None, awaiter: None }),
+            work: Mutex::new(Work { future: None, outcome: None, awaiter: None }),
             queued: AtomicBool::new(false),
             done: AtomicBool::new(false),
             bell: Arc::downgrade(&engine.bell),
         });
-        task.clone().run();
+        let mut work = lock(&task.work);
+        work.future = Some((future, task.clone().into()));
+        task.done.store(work.poll(Poller::Driver).is_some(), Ordering::Relaxed);
+        drop(work);
         task
     }
 }
@@ -96,14 +143,19 @@ impl<T> Task<T> {
     /// Runs `poll` as part of a request.
     #[inline]
     pub fn within<R>(poll: impl FnOnce() -> R) -> R {
-        struct Restore(bool);
-        impl Drop for Restore {
-            fn drop(&mut self) {
-                DRIVEN.with(|driven| driven.set(self.0));
-            }
-        }
-        let _restore = Restore(DRIVEN.with(|driven| driven.replace(true)));
-        poll()
+        as_poller(Poller::Driver, poll)
+    }
+
+    /// Polls the future out of turn, unless another thread is doing so. Mostly its message is the next on the
+    /// link, and then nothing has to be queued or woken.
+    #[inline]
+    pub fn hasten(&self) -> Option<T> {
+        let mut work = self.work.try_lock().ok().filter(|work| work.awaiter.is_none() && !driven())?;
+        work.poll(Poller::Awaiter)?;
+        self.done.store(true, Ordering::Relaxed);
+        let outcome = work.outcome.take();
+        drop(work);
+        outcome.map(|outcome| outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
     }
 
     #[inline]
@@ -124,7 +176,7 @@ impl<T> Task<T> {
 
     /// Takes the future back from an engine that will never run it again.
     pub fn reclaim(&self) -> Option<BoxFuture<'static, T>> {
-        lock(&self.work).future.take()
+        lock(&self.work).future.take().map(|(future, _)| future)
     }
 
     /// Drops the future, or its result if it has finished.
@@ -141,15 +193,9 @@ impl<T: Send + 'static> Run for Task<T> {
         // Acquire: [requeue]. A wake that finds the task queued relies on this poll seeing its cause.
         self.queued.swap(false, Ordering::Acquire);
         let mut work = lock(&self.work);
-        let Some(future) = &mut work.future else { return false };
-        let waker = Waker::from(self.clone());
-        let poll = || future.as_mut().poll(&mut Context::from_waker(&waker));
-        work.outcome = match catch_unwind(AssertUnwindSafe(|| Self::within(poll))) {
-            Ok(Poll::Pending) => return false,
-            Ok(Poll::Ready(output)) => Some(Ok(output)),
-            Err(panic) => Some(Err(panic)),
-        };
-        work.future = None;
+        if work.poll(Poller::Driver).is_none() {
+            return false;
+        }
         self.done.store(true, Ordering::Relaxed);
         let awaiter = work.awaiter.take();
         drop(work);

@@ -13,7 +13,9 @@ const SPIN: Duration = Duration::from_micros(20);
 /// message may depend on something that this very task does next.
 const FIRST_TURN: Duration = Duration::from_micros(2);
 const TURN: Duration = Duration::from_micros(15);
-/// The same for a poll that keeps moving bytes.
+/// A future that has been woken and is not polled in this time is probably another thread's.
+const PROMPT_POLL: Duration = Duration::from_nanos(500);
+/// The same as `TURN` for a poll that keeps moving bytes.
 const BUSY_TURN: Duration = Duration::from_micros(500);
 /// Rounds between looks at the clock and at other links, which each cost more than a round.
 const ROUNDS_PER_LOOK: u32 = if cfg!(test) { 1 } else { 16 };
@@ -25,6 +27,8 @@ enum Next {
     Nudge,
     RunRequests,
     YieldCore,
+    /// The same, for a rank that should have a core to itself.
+    LookForCore,
     /// Let go of the lock, so that wakers run.
     Breathe,
 }
@@ -44,6 +48,8 @@ pub(super) struct Vigil<'a> {
     moved_at_look: u64,
     /// A request has finished for a future that may share this one's task.
     sibling_ready: bool,
+    /// A future that has been woken may be waiting for this core.
+    makes_way: bool,
 }
 
 impl<'a> Vigil<'a> {
@@ -67,6 +73,7 @@ impl<'a> Vigil<'a> {
             clock: None,
             moved_at_look: 0,
             sibling_ready: false,
+            makes_way: false,
         }
     }
 
@@ -78,11 +85,15 @@ impl<'a> Vigil<'a> {
             match engine.with(|state| self.watch(state, cx.waker(), advance)) {
                 Next::Return => return true,
                 Next::Nudge => {
+                    if self.makes_way {
+                        yield_now();
+                    }
                     cx.waker().wake_by_ref();
                     return false;
                 }
                 Next::RunRequests => self.sibling_ready |= engine.bell.requests.run(),
                 Next::YieldCore => yield_now(),
+                Next::LookForCore => self.look_for_core(),
                 Next::Breathe => {}
             }
         }
@@ -125,7 +136,7 @@ impl<'a> Vigil<'a> {
                 return Next::RunRequests;
             }
             if state.moved != before {
-                if (look || slow) && self.has_been_busy(state) {
+                if (look || slow || state.waiters.woken() > 0) && self.has_been_busy(state) {
                     return self.nudge(state);
                 }
             } else if matches!(role, Role::Passenger | Role::Bystander) {
@@ -156,7 +167,11 @@ impl<'a> Vigil<'a> {
         if !in_request && self.engine.bell.is_unattended() && !state.active.is_empty() {
             state.keep_house(me);
         }
-        let everything = look || self.engine.crowded || state.output_owed || state.waiters.len() > 1;
+        // With a yield in every round, `look` is seldom true on a crowded host.
+        let is_slow = |link| state.peers.get(link).slow_to_poll;
+        let look =
+            look || self.engine.crowded && (!self.link.is_some_and(is_slow) || state.patience.looks_around());
+        let everything = look || state.output_owed || state.waiters.len() > 1;
         match self.link {
             Some(link) if !everything || in_request => drop(state.serve(link, me)),
             _ => state.sweep(me),
@@ -174,8 +189,10 @@ impl<'a> Vigil<'a> {
     }
 
     fn has_been_busy(&mut self, state: &State) -> bool {
+        // A future that has been woken may be in this task, and its link waits for it only briefly.
+        let turn = if state.waiters.woken() > 0 { TURN } else { BUSY_TURN };
         // The first rounds are spared the clock, since most waits end in them.
-        self.rounds > 4 && self.look_at_clock(state).1 >= BUSY_TURN
+        self.rounds > 4 && self.look_at_clock(state).1 >= turn
     }
 
     /// Decides what to do when a round has moved nothing. `None` is to spin.
@@ -190,17 +207,33 @@ impl<'a> Vigil<'a> {
         let (now, running, waiting) = self.look_at_clock(state);
         let quiet = state.patience.quiet_for(now, state.moved);
         if self.sibling_ready || state.waiters.woken() > 0 && quiet < SPIN {
+            self.makes_way = !self.sibling_ready && quiet >= PROMPT_POLL;
             return Some(self.nudge(state));
         }
-        if state.patience.is_spent(quiet) && state.park_all() {
+        if state.patience.is_spent(quiet, self.engine.crowded) && state.park_all() {
             state.patience.note_sleep();
             return Some(self.rest(state, waker, Role::Passenger));
         }
         let turn = if self.first.is_some() && !self.engine.crowded { FIRST_TURN } else { TURN };
         if role != Role::Driver || waiting >= turn || running >= BUSY_TURN {
             Some(self.nudge(state))
+        } else if self.engine.crowded {
+            state.patience.note_quiet_yield();
+            Some(Next::YieldCore)
         } else {
-            (self.engine.crowded || quiet >= SPIN).then_some(Next::YieldCore)
+            (quiet >= SPIN || state.patience.shares_core(now)).then_some(Next::LookForCore)
+        }
+    }
+
+    /// The kernel may wake two ranks on one core, and leave them to spin in turn for tens of milliseconds
+    /// beside an idle one.
+    #[cold]
+    fn look_for_core(&self) {
+        let began = Instant::now();
+        yield_now();
+        let now = Instant::now();
+        if self.engine.with(|state| state.patience.should_move(began, now)) {
+            crate::raw::change_core();
         }
     }
 

@@ -5,13 +5,15 @@ use super::deferral::Serial;
 use super::failure::finalized;
 use super::vigil::Vigil;
 use super::waiters::WaiterId;
-use super::{About, Engine, PeerId, State, driven};
+use super::{About, Engine, PeerId, State, awaited, driven};
 use crate::Result;
 use crate::comm::Channel;
 use std::ops::Deref;
 use std::panic::Location;
 use std::pin::Pin;
 use std::task::{Context, Poll};
+
+const MANY: u32 = 16;
 
 /// One kind of operation. Every method runs under the engine's lock, inside the `poll` or `drop` of
 /// the operation's own future, and so may touch what that future borrows. An operation keeps its
@@ -66,7 +68,8 @@ pub(crate) trait Operation {
 #[derive(Clone, Copy, PartialEq)]
 enum Attempt {
     First,
-    AfterDeferring,
+    /// No sibling is waiting for its first poll, or too many to wait for.
+    Unhurried,
     /// The operation is a waiter itself.
     AfterBeginning,
 }
@@ -85,6 +88,14 @@ impl Spin<'_> {
         self.poll == Attempt::First && self.engine.operations_made() != state.latest_polled
     }
 
+    /// The same, but with no regard for siblings if they are many. An executor takes longer over so many
+    /// second polls than a message takes on a fast link, and only one can spin in vain.
+    #[inline(always)]
+    pub(super) fn among_many(self, state: &State) -> Option<Self> {
+        let siblings = self.engine.operations_made().wrapping_sub(state.latest_polled);
+        (siblings >= MANY && !self.engine.crowded).then_some(Self { poll: Attempt::Unhurried, ..self })
+    }
+
     #[inline(always)]
     fn is_allowed(&self, state: &State) -> bool {
         (self.poll != Attempt::First || !self.expects_sibling(state) && state.patience.allows_first_spin())
@@ -96,7 +107,7 @@ impl Spin<'_> {
     pub(super) fn on_one_link(&self, state: &State) -> bool {
         let alone =
             state.waiters.len() == usize::from(self.poll == Attempt::AfterBeginning) && !state.output_owed;
-        alone && self.is_allowed(state)
+        alone && (self.is_allowed(state) || awaited())
     }
 
     #[inline(always)]
@@ -215,7 +226,7 @@ impl<H: Deref<Target = Channel>, O: Operation> Wait<H, O> {
     #[inline(never)]
     fn poll_deferred(&mut self, cx: &mut Context<'_>, serial: Serial) -> Poll<Result<()>> {
         let (on, operation) = (&*self.on, &mut self.operation);
-        let spin = Spin { engine: &on.engine, poll: Attempt::AfterDeferring };
+        let spin = Spin { engine: &on.engine, poll: Attempt::Unhurried };
         let waiting = on.engine.with(
             #[inline(always)]
             |state| {
@@ -255,7 +266,7 @@ impl<H: Deref<Target = Channel>, O: Operation> Wait<H, O> {
         };
         let (on, operation, me) = (&*self.on, &mut self.operation, *me);
         let first_poll = first_poll.take_if(|_| first.is_none());
-        if first_poll == Some(FirstPoll::SteppedBack) {
+        if first_poll == Some(FirstPoll::SteppedBack) && !driven() || first.is_none() && awaited() {
             let spin = Spin { engine: &on.engine, poll: Attempt::AfterBeginning };
             let left = on.engine.with(|state| {
                 operation.at_once_again(on, state, spin).then(|| leave(operation, on, state, me))

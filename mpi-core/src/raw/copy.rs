@@ -29,6 +29,10 @@ pub fn copy(into: &mut [u8], from: &[u8]) {
 #[inline(never)]
 fn copy_lines(into: &mut [u8], from: &[u8]) {
     let long = from.len() >= 4 * PREFETCH_BYTES;
+    #[cfg(target_arch = "x86_64")]
+    if long && copy_as_string(into, from) {
+        return;
+    }
     super::vectorized(
         #[inline(always)]
         || {
@@ -47,6 +51,30 @@ fn copy_lines(into: &mut [u8], from: &[u8]) {
             }
         },
     );
+}
+
+/// `rep movsb` writes whole lines without fetching them, which halves the time between cores that share no
+/// cache. It is slow on processors from before AVX-512, and on some where the write is just ahead of the
+/// read within a page. Then this returns false.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+fn copy_as_string(into: &mut [u8], from: &[u8]) -> bool {
+    let lead = into.as_ptr().addr().wrapping_sub(from.as_ptr().addr()) % 4096;
+    let is_fast = std::is_x86_feature_detected!("avx512f") && !(1..32).contains(&lead);
+    if is_fast {
+        // SAFETY: it copies no more bytes than both slices have, and Rust keeps the direction flag clear. Its
+        // stores are ordered before later ones.
+        unsafe {
+            std::arch::asm!(
+                "rep movsb",
+                inout("rdi") into.as_mut_ptr() => _,
+                inout("rsi") from.as_ptr() => _,
+                inout("rcx") into.len().min(from.len()) => _,
+                options(nostack, preserves_flags),
+            );
+        }
+    }
+    is_fast
 }
 
 /// Copies with streaming stores, which write to memory without fetching or keeping the lines.
@@ -106,6 +134,16 @@ mod tests {
                     [&[0; 70][..offset], &from[3..][..len], &[0; 280][offset + len..]].concat()
                 );
             }
+        }
+    }
+
+    #[test]
+    fn long_copies_are_exact_at_every_distance() {
+        let from: Vec<u8> = (0..9000).map(|at| (at % 251) as u8).collect();
+        for offset in 0..4096 {
+            let (len, mut into) = (4000 + offset, vec![0; 13_000]);
+            super::copy(&mut into[offset..][..len], &from[..len]);
+            assert!(into == [&[0; 4096][..offset], &from[..len], &[0; 13_000][offset + len..]].concat());
         }
     }
 

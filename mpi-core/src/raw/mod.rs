@@ -1,13 +1,17 @@
-//! The crate's `unsafe`: a lock, shared words, and loops that use what the processor has.
+//! The crate's `unsafe`: a lock, shared words, vectors, hints to the kernel, and loops that use what the processor has.
 #![allow(unsafe_code)]
 #![doc(hidden)]
 
 mod copy;
+mod hints;
 mod lock;
+mod vectors;
 mod words;
 
 pub use copy::{copy, copy_past_cache, prefetch_for_writing};
+pub(crate) use hints::{change_core, expect_filling};
 pub(crate) use lock::Lock;
+pub(crate) use vectors::{append, as_numbers, vec_as};
 pub(crate) use words::Words;
 
 /// Runs `work` compiled for AVX2 where there is that, since users build for any x86-64. It has to be

@@ -20,6 +20,11 @@ pub trait Block: Any + Send + Sync {
     /// The contents.
     fn bytes_mut(&mut self) -> &mut [u8];
 
+    /// Lengthens it in place, with initialised bytes, or returns false.
+    fn grow(&mut self, _len: usize) -> bool {
+        false
+    }
+
     /// The same memory for one more holder, if this heap can do that. Nobody may write to it until all
     /// other holders have dropped theirs.
     fn share(&self) -> Option<Box<dyn Block>> {

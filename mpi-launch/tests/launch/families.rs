@@ -168,8 +168,9 @@ fn embed_ranks() -> Result<()> {
         let threads = universes.into_iter().map(|it| std::thread::spawn(move || block_on(spawn(it))));
         Vec::from_iter(threads).into_iter().for_each(|it| println!("{}", it.join().unwrap().is_ok()));
     };
-    spawn_on_each(Universe::local_with(2, |_| Universe::builder())?);
     spawn_on_each(Universe::local(2)?);
+    let memory = async_mpi::transport::MemoryTransport::default();
+    spawn_on_each(Universe::local_with(2, |_| Universe::builder().transport(memory.clone()))?);
     outlive_children();
     Ok(())
 }

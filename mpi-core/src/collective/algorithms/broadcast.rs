@@ -4,8 +4,8 @@
 
 use super::{Call, direct, halving};
 use crate::Result;
-use crate::codec::Encoding;
-use crate::collective::{Algorithm, Counts};
+use crate::codec::Stored;
+use crate::collective::{Algorithm, Counts, Parcel};
 
 /// The root fills a block while the others read the last.
 const BLOCK_BYTES: usize = 256 << 10;
@@ -76,22 +76,24 @@ async fn by_shares(call: &Call, root: usize, bytes: &mut [u8]) -> Result<()> {
 pub async fn of_any_length(
     call: &Call,
     root: usize,
-    mut bytes: Encoding,
+    mut bytes: Stored,
     algorithm: Algorithm,
-) -> Result<Encoding> {
+) -> Result<Stored> {
     if matches!(algorithm, Algorithm::Star | Algorithm::Direct) {
         if call.place().0 != root {
-            return call.receive_any(root).await;
+            return call.receive_stored(root).await;
         }
-        direct::spread(call, call.parcel(&bytes), Vec::new()).await?;
+        let parcel =
+            bytes.share().map_or_else(|| call.parcel(&bytes), |block| Parcel::new(&bytes, Some(block)));
+        direct::spread(call, parcel, Vec::new()).await?;
         return Ok(bytes);
     }
     let (parent, children) = relatives(call, root);
     if let Some(parent) = parent {
-        bytes = call.receive_any(parent).await?;
+        bytes = call.receive_stored(parent).await?;
     }
     for child in children {
-        call.send(child, &bytes).await?;
+        call.send_parcel(child, Parcel::from(&bytes)).await?;
     }
     Ok(bytes)
 }

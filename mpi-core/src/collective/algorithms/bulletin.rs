@@ -9,7 +9,7 @@ use super::forest::Forest;
 use super::operand::Operand;
 use super::{Boxed, Call, barrier};
 use crate::Result;
-use crate::codec::Encoding;
+use crate::codec::{Encoding, Stored};
 use crate::collective::board::{LONGEST_POST, Post, Round, Scratch, Slots};
 use crate::collective::{Algorithm, Parcel, mismatch};
 use crate::datatype::Named;
@@ -58,13 +58,13 @@ pub fn all_gather_any<'a>(
     call: &'a Call,
     round: Round,
     mine: &'a [u8],
-    others: &'a mut Vec<Encoding>,
+    others: &'a mut Vec<Stored>,
 ) -> Boxed<'a, bool> {
     Box::pin(async move {
         let mut all_fit = true;
         let keep = |from, part: &[u8]| {
             all_fit &= !part.is_empty();
-            others.extend((from != call.place().0).then(|| Encoding::from_slice(part)));
+            others.extend((from != call.place().0).then(|| Encoding::from_slice(part).into()));
             Ok(())
         };
         Ok(swap(call, round, unless_long(mine, LONGEST_POST), None, keep).await? && all_fit)
@@ -132,7 +132,7 @@ async fn swap(
                 // Otherwise the ranks' calls have differed before, which a receive finds out.
                 && post.sequence() == call.sequence()
             {
-                compare(call, from, &post)?;
+                compare(call, from, &post, each.map(|_| mine.len()))?;
                 floor = floor.min(post.mark());
                 hear(from, post.read(part(rank, post.len()), &mut scratch))?;
             } else {
@@ -141,6 +141,10 @@ async fn swap(
                 floor = 0;
                 hear(from, &message)?;
             }
+        }
+        if round.follows_messages {
+            // One that a mismatch has left over has to be found now, and no post makes a rank read its links.
+            call.on.engine.with(|state| state.sweep(None));
         }
         call.note_floor(floor);
         Ok(true)
@@ -152,14 +156,16 @@ fn receive(call: &Call, from: usize) -> Boxed<'_, Encoding> {
     Box::pin(call.receive_any(from))
 }
 
+/// `len` is what the post's length has to be, where its reader would not notice another.
 #[inline]
-fn compare(call: &Call, from: usize, post: &Post<'_>) -> Result<()> {
+fn compare(call: &Call, from: usize, post: &Post<'_>, len: Option<usize>) -> Result<()> {
     let (ours, theirs) = (call.label(), (post.signature(), post.datatype()));
-    if theirs == (ours.signature, ours.datatype.id) {
+    let has_length = len.is_none_or(|len| len == post.len());
+    if theirs == (ours.signature, ours.datatype.id) && has_length {
         return Ok(());
     }
     let their_type = Named { id: theirs.1, name: &post.type_name() };
-    if theirs.0 == ours.signature && their_type.suits(ours.datatype.named(), post.len()) {
+    if theirs.0 == ours.signature && has_length && their_type.suits(ours.datatype.named(), post.len()) {
         return Ok(());
     }
     let (from, me) = (call.on.peer(from)?, call.on.engine.me());

@@ -9,7 +9,7 @@ use super::operand::Operand;
 use super::{Boxed, Call, barrier, broadcast, direct, gather};
 use crate::Result;
 use crate::buffer::zeroed_vec;
-use crate::codec::Encoding;
+use crate::codec::{Encoding, Stored};
 use crate::collective::selection::Job;
 use crate::collective::{Algorithm, Counts};
 use crate::comm::Hosts;
@@ -55,7 +55,7 @@ pub async fn broadcast(call: &Call, root: usize, bytes: &mut [u8]) -> Result<()>
     Ok(())
 }
 
-pub async fn broadcast_any(call: &Call, root: usize, mut bytes: Encoding) -> Result<Encoding> {
+pub async fn broadcast_any(call: &Call, root: usize, mut bytes: Stored) -> Result<Stored> {
     for (level, root) in route(call, root) {
         bytes = broadcast::of_any_length(&level, root, bytes, level.select(Job::Broadcast, 0)).await?;
     }

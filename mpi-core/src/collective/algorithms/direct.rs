@@ -1,16 +1,17 @@
 //! Each piece goes straight to its rank: one round, and up to n - 1 messages each way. Gather, scatter
 //! and all-to-all are this, even or not, but for small pieces on many ranks.
 
-use super::{Boxed, Call};
+use super::{Boxed, Call, pairwise};
 use crate::Result;
-use crate::codec::Encoding;
+use crate::codec::Stored;
 use crate::collective::Parcel;
+use crate::engine::Payload;
 use futures::future::{try_join, try_join_all};
 use std::pin::Pin;
 use std::task::{Context, Waker};
 
-/// A message of this size comes whole, so a loop of receives does as well as a join.
-const SMALL_BYTES: usize = 16 << 10;
+/// A message of this size comes whole, so all can be sent before any is received.
+pub const SMALL_BYTES: usize = 16 << 10;
 
 /// Sends that have been started, and did not finish at once.
 pub struct Sending<S>(Vec<S>);
@@ -76,24 +77,24 @@ pub fn exchange_many<'a>(
             };
             return sending.and(receives).await;
         }
-        let receives = Vec::from_iter(places.into_iter().map(|(from, into)| call.receive(from, into)));
-        let sends = Vec::from_iter(parcels.into_iter().map(send));
-        try_join(try_join_all(receives), try_join_all(sends)).await.map(drop)
+        let pieces = parcels.iter().map(|(to, parcel)| (*to, parcel.bytes())).collect();
+        pairwise::exchange(call, pieces, places, None).await
     })
 }
 
 /// Like `exchange`, for pieces of any length. With `listens`, it returns every other rank's, in order.
 pub async fn exchange_any<'a>(
     call: &Call,
-    piece: impl Fn(usize) -> Option<&'a [u8]> + Send + Sync,
+    piece: impl Fn(usize) -> Option<&'a Stored> + Send + Sync,
     listens: bool,
-) -> Result<Vec<Encoding>> {
+) -> Result<Vec<Stored>> {
     let (rank, size) = call.place();
-    let sending = Sending::start(call.others().filter_map(|to| Some(call.send(to, piece(to)?))))?;
+    let sending =
+        Sending::start(call.others().filter_map(|to| Some(call.send_parcel(to, piece(to)?.into()))))?;
     let receives = async {
         let mut all = Vec::with_capacity(if listens { size } else { 0 });
         for from in (0..size).filter(|&from| listens && from != rank) {
-            all.push(call.receive_any(from).await?);
+            all.push(call.receive_stored(from).await?);
         }
         Ok(all)
     };

@@ -16,21 +16,14 @@ pub async fn scan(call: &Call, operand: &mut dyn Operand, inclusive: bool) -> Re
     let readers = rank + 1..size.min(rank + 1 + (1 << rank.trailing_ones()));
     if !readers.is_empty() {
         for from in senders.by_ref().take(rank.trailing_ones() as usize) {
-            let part = call.receive_shared(from).await?;
+            let part = call.receive_stored(from).await?;
             operand.absorb(call, &part, Side::Left)?;
             parts.extend((!inclusive).then_some(part));
         }
         let total = call.parcel(operand.bytes()?);
-        if readers.len() == 1 {
-            call.send_parcel(readers.start, total).await?;
-        } else {
-            direct::exchange_many(
-                call,
-                readers.clone().zip(total.copies(readers.len())).collect(),
-                Vec::new(),
-            )
-            .await?;
-        }
+        let sends =
+            readers.clone().zip(total.copies(readers.len())).map(|(to, total)| call.send_parcel(to, total));
+        direct::Sending::start(sends)?.and(async { Ok(()) }).await?;
     }
     let mut has_prefix = inclusive;
     let mut add = |part: &[u8]| match std::mem::replace(&mut has_prefix, true) {
@@ -39,7 +32,7 @@ pub async fn scan(call: &Call, operand: &mut dyn Operand, inclusive: bool) -> Re
     };
     parts.into_iter().try_for_each(|part| add(&part))?;
     for from in senders {
-        add(&call.receive_shared(from).await?)?;
+        add(&call.receive_stored(from).await?)?;
     }
     Ok(())
 }

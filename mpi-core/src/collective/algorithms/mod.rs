@@ -14,6 +14,7 @@ mod forest;
 pub mod gather;
 pub mod halving;
 pub mod operand;
+pub mod pairwise;
 pub mod relay;
 pub mod scan;
 pub mod shares;

@@ -27,6 +27,8 @@ pub(crate) struct Board {
 struct Ledger {
     begun: u64,
     under_way: u64,
+    /// That of the call which had the latest round.
+    sequence: u32,
     mark: u32,
     /// No rank's mark is lower.
     floor: u32,
@@ -38,6 +40,8 @@ pub(super) struct Round {
     number: u32,
     mark: u32,
     floor: u32,
+    /// The call before it had no round.
+    pub follows_messages: bool,
 }
 
 impl Round {
@@ -55,13 +59,14 @@ impl Board {
 
     /// If it returns a round, [`leave`](Self::leave) has to follow. Rounds run out after 2^32, since
     /// an old post must never pass for a new one.
-    pub(super) fn enter(&self) -> Option<Round> {
+    pub(super) fn enter(&self, sequence: u32) -> Option<Round> {
         let mut ledger = self.ledger();
         let number = ledger.begun;
         ledger.begun += 1;
+        let follows_messages = std::mem::replace(&mut ledger.sequence, sequence).wrapping_add(1) != sequence;
         (SET_UP_ROUND..u32::MAX.into()).contains(&number).then(|| {
             ledger.under_way += 1;
-            Round { number: number as u32, mark: ledger.mark, floor: ledger.floor }
+            Round { number: number as u32, mark: ledger.mark, floor: ledger.floor, follows_messages }
         })
     }
 

@@ -12,7 +12,7 @@ const ROUNDS: std::ops::Range<u32> = 9..12;
 fn a_part_is_read_or_sent_and_not_overwritten_too_soon() {
     loom::model(|| {
         let words = Arc::new(Vec::from_iter((0..Slots::bytes_for(2) / 8).map(|_| AtomicU64::new(0))));
-        let round = |number| Round { number, mark: number, floor: 0 };
+        let round = |number| Round { number, mark: number, floor: 0, follows_messages: false };
         (0..2).for_each(|rank| Slots::new(&words, rank, 2).publish_mark(ROUNDS.start));
         let ((post_box, messages), posters) = (loom::sync::mpsc::channel(), words.clone());
         let poster = loom::thread::spawn(move || {

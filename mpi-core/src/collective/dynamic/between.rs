@@ -4,7 +4,7 @@
 //! tree within their group.
 
 use crate::buffer::{bytes_of, bytes_of_mut, zeroed_vec};
-use crate::codec::{Encoding, encode};
+use crate::codec::{Encoding, Stored, encode};
 use crate::collective::algorithms::direct::{self, Sending};
 use crate::collective::algorithms::operand::{Operand, Value};
 use crate::collective::{Call, Counts, Kind, dispatch, reducing, run};
@@ -47,7 +47,7 @@ fn given<T>(call: &Call, value: Option<T>) -> Result<T> {
 }
 
 /// Gives the whole local group what remote rank `from` sends, or sends back to the leader's `bytes`.
-async fn pass_on(local: &Call, remote: &Call, bytes: Option<&[u8]>, from: usize) -> Result<Encoding> {
+async fn pass_on(local: &Call, remote: &Call, bytes: Option<&[u8]>, from: usize) -> Result<Stored> {
     let swap = || remote.swap_any(bytes.map(|_| from), bytes.unwrap_or_default(), Some(from));
     let theirs = if is_leader(local) { swap().await?.0 } else { Encoding::new() };
     dispatch::broadcast_any(local, 0, theirs).await

@@ -142,3 +142,19 @@ fn no_disconnect_releases_another() {
         assert!(states > 50);
     }
 }
+
+#[test]
+fn a_link_is_not_released_while_a_call_for_it_is_under_way() {
+    let [world, other] = [(); 2].map(|()| worlds(1).remove(0));
+    let (inter, peer) = connect(&world, &other, 1 << 40, true);
+    engine(&world).with(|state| _ = state.meet(peer as u32));
+    // The other's call has crossed this rank's, and made the link.
+    let (link, _theirs) = crate::transport::MemoryLink::pair();
+    install(&world, peer, link);
+    drop(inter);
+    engine(&world).with(|state| {
+        assert!(state.foreigners.is_untied(peer as u32) && !state.foreigners.is_releasing(peer as u32));
+        state.end_call(peer as u32);
+        assert!(state.foreigners.is_releasing(peer as u32));
+    });
+}

@@ -1,0 +1,42 @@
+//! Hints to the kernel, in calls that only Linux has.
+
+use std::cell::Cell;
+
+const HUGE_PAGE_BYTES: usize = 2 << 20;
+
+thread_local!(static FEW_LEFT: Cell<u8> = const { Cell::new(4) });
+
+/// Asks Linux for huge pages behind a vector that is about to be filled. Faults on small ones would take
+/// several times as long as the copy. The first few go without: a virtual machine's host may have to back a
+/// huge page that nobody has used lately, which takes longer still.
+#[inline]
+pub(crate) fn expect_filling<T>(start: *const T, capacity: usize) {
+    let (start, bytes) = (start.cast::<u8>(), capacity * size_of::<T>());
+    if bytes >= 2 * HUGE_PAGE_BYTES && FEW_LEFT.replace(FEW_LEFT.get().saturating_sub(1)) == 0 {
+        let skipped = start.addr().wrapping_neg() % HUGE_PAGE_BYTES;
+        let whole = (bytes - skipped) / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES;
+        // SAFETY: the advice changes no contents, whatever the range.
+        #[cfg(target_os = "linux")]
+        unsafe {
+            libc::madvise(start.wrapping_add(skipped).cast_mut().cast(), whole, libc::MADV_HUGEPAGE)
+        };
+    }
+}
+
+/// Moves this thread to another of the cores that it may use, and leaves it free to use them all.
+pub(crate) fn change_core() {
+    // SAFETY: all zeros is a valid set, the calls are given its size, and the core's number is within it.
+    #[cfg(target_os = "linux")]
+    unsafe {
+        let (mut allowed, size) = (std::mem::zeroed::<libc::cpu_set_t>(), size_of::<libc::cpu_set_t>());
+        if let core @ 0..libc::CPU_SETSIZE = libc::sched_getcpu()
+            && libc::sched_getaffinity(0, size, &mut allowed) == 0
+        {
+            let mut others = allowed;
+            libc::CPU_CLR(core as usize, &mut others);
+            if libc::sched_setaffinity(0, size, &others) == 0 {
+                libc::sched_setaffinity(0, size, &allowed);
+            }
+        }
+    }
+}
