@@ -49,7 +49,7 @@ async fn main(world: Comm) -> anyhow::Result<()> {
         }
         let mean = plate.field.iter().sum::<f64>() / (side * side) as f64;
         println!(
-            "{steps} steps of {side} x {side} cells on {down} x {across} ranks in {elapsed:.1?} match the \
+            "{steps} steps of {side} x {side} cells on {down} x {across} ranks in {elapsed:.2?} match the \
              serial run; the mean temperature is {mean:.6}"
         );
     }
@@ -84,11 +84,15 @@ impl Block {
     /// Gives each cell the mean of its four neighbours.
     fn step(&mut self) {
         let [rows, columns] = self.shape;
-        let field = &self.field;
         for row in 1..rows - 1 {
-            for cell in row * columns + 1..(row + 1) * columns - 1 {
-                self.next_field[cell] = 0.25
-                    * (field[cell - columns] + field[cell + columns] + field[cell - 1] + field[cell + 1]);
+            // Slices of one length need no checks of their bounds, so the loop runs on vectors.
+            let (first, len) = (row * columns + 1, columns - 2);
+            let from = |cell: usize| &self.field[cell..][..len];
+            let (up, down, right) = (from(first - columns), from(first + columns), from(first + 1));
+            let (mut left, mut middle) = (self.field[first - 1], self.field[first]);
+            for (at, next) in self.next_field[first..][..len].iter_mut().enumerate() {
+                *next = 0.25 * (up[at] + down[at] + left + right[at]);
+                (left, middle) = (middle, right[at]);
             }
         }
         std::mem::swap(&mut self.field, &mut self.next_field);

@@ -19,6 +19,7 @@ async fn main(world: Comm) -> anyhow::Result<()> {
 
     let started = Instant::now();
     let keys = sample_sort(&world, keys).await?;
+    let most = world.all_reduce(keys.len(), op::max).await?;
     let elapsed = started.elapsed();
 
     // A scan looks past ranks that were left with no keys, which asking the previous rank would not.
@@ -30,9 +31,8 @@ async fn main(world: Comm) -> anyhow::Result<()> {
     let after = checksum(&world, &keys).await?;
     anyhow::ensure!(after == before, "the keys' count and checksum went from {before:?} to {after:?}");
 
-    let most = world.all_reduce(keys.len(), op::max).await?;
     if rank == 0 {
-        println!("{} keys sorted on {size} ranks in {elapsed:.1?}; the fullest rank holds {most}", after[0]);
+        println!("{} keys sorted on {size} ranks in {elapsed:.2?}; the fullest rank holds {most}", after[0]);
     }
     Ok(())
 }
@@ -47,12 +47,10 @@ async fn sample_sort(world: &Comm, mut keys: Vec<u64>) -> Result<Vec<u64>> {
 
     // Every rank holds the same samples, so all choose the same splitters without another message.
     let size = world.size();
-    let splitters: Vec<u64> =
-        (1..size).filter_map(|rank| samples.get(samples.len() * rank / size).copied()).collect();
-    let mut counts = vec![0; size];
-    for key in &keys {
-        counts[splitters.partition_point(|splitter| splitter <= key)] += 1;
-    }
+    let splitter = |rank: usize| samples.get(samples.len() * rank / size);
+    let start =
+        |rank| splitter(rank).map_or(keys.len(), |splitter| keys.partition_point(|key| key < splitter));
+    let counts: Vec<usize> = (0..size).map(|rank| start(rank + 1) - start(rank)).collect();
 
     let (mut keys, _) = world.all_to_all_vec(&keys, &counts).await?;
     // What arrives is one sorted run per rank, and the stable sort finds and merges runs.

@@ -2,13 +2,17 @@
 
 import subprocess
 import sys
+from collections.abc import Callable
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import ModuleType
+from typing import TypeVar
 
 ROOT = Path(__file__).resolve().parents[2]
 RELEASE = ROOT / "target/release"
 BUILT = ROOT / "target/twins"
+FAR_NANOSECONDS = 140
+Result = TypeVar("Result")
 
 compare = sys.modules["compare"] = ModuleType("compare")
 SourceFileLoader("compare", str(ROOT / "../shared/peers/compare")).exec_module(compare)
@@ -34,6 +38,31 @@ def launchers(ranks: int, transport: str) -> dict[str, list[str]]:
 def twins(name: str, ranks: int, transport: str) -> dict[str, list[str]]:
     return {peer: [*words, str(build(name, peer.split("+")[0]))]
             for peer, words in launchers(ranks, transport).items()}
+
+
+def side_by_side(commands: dict[str, list[str]], run: Callable[[list[str]], Result]) -> dict[str, Result]:
+    """Each command's result, all from times when the cores were equally far apart."""
+
+    def are_far() -> bool:
+        return compare.core_distance(PEERS) > FAR_NANOSECONDS
+
+    results, after = {False: {}, True: {}}, are_far()
+    while len(results[after]) < len(commands):
+        before = after
+        who = next(who for who in commands if who not in results[before])
+        times, after = run(commands[who]), are_far()
+        if after == before:
+            results[before][who] = times
+    return results[after]
+
+
+def median_pair(pairs: list[tuple[float, float]]) -> tuple[float, float]:
+    """Of our time and the best peer's in several rounds, those of the median speedup."""
+    return sorted(pairs, key=lambda pair: pair[1] / pair[0])[(len(pairs) - 1) // 2]
+
+
+def line(label: str, time: float, best: float) -> str:
+    return f"{label:48}{compare.spelled(time):>10}{compare.spelled(best):>10}{best / time:8.2f}x"
 
 
 def ours(example: str, ranks: int, transport: str) -> list[str]:

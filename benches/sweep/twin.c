@@ -9,7 +9,7 @@
 #define WORLD MPI_COMM_WORLD
 #define CASE(name) static void name(long round)
 #define EACH_RANK(r) for (int r = 0; r < ranks; r++)
-enum { WINDOW = 64, BATCHES = 5, LANES = 4, LANE_TRIPS = 50 };
+enum { WINDOW = 64, BATCHES = 5, LANES = 4, LANE_TRIPS = 2000 };
 static const double BATCH_SECONDS = 4e-3;
 
 typedef unsigned char byte;

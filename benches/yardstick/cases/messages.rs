@@ -8,7 +8,7 @@ use futures::future::try_join_all;
 
 /// The threads or tasks of `threads`, and the round trips of each.
 const LANES: u32 = 4;
-const LANE_TRIPS: usize = 50;
+const LANE_TRIPS: usize = 2000;
 
 /// Ranks 0 and 1 take turns at `$send` and `$receive`.
 macro_rules! pingpong {
