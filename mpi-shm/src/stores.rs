@@ -11,7 +11,7 @@ use std::time::Instant;
 /// Below this, the fence that streaming stores need costs more than they save.
 const SMALLEST_STREAMED: usize = 2048;
 /// Every so many copies, one is timed in each way.
-const TRIAL_EVERY: u32 = 64;
+const TRIAL_EVERY: u32 = 128;
 /// Streaming has to win by this factor, since the reader then fetches from memory. Plain stores were
 /// measured at 0.5 times its cost between near cores, and at 1.8 to 3 times between far ones.
 const BIAS: f32 = 1.3;

@@ -51,7 +51,7 @@ async fn messages_of_every_form_come_back_in_order(world: Comm) -> Result<()> {
 #[test]
 fn a_serde_state_keeps_its_options_and_long_arrays() {
     let (directory, state) =
-        (scratch(), (Some(None::<u8>), numbers(300_000, 1), vec![(Some(()), 7u8); 50_000]));
+        (scratch(), (Some(None::<u8>), numbers(2_400_001, 1), vec![(Some(()), 7u8); 50_000]));
     job(1, async |world| {
         let path = saving(&world, &directory).await?.save(&state).await?;
         let mut restored = (None::<Option<u8>>, Vec::<u32>::new(), Vec::<(Option<()>, u8)>::new());

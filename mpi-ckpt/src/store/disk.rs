@@ -106,13 +106,9 @@ impl NewFile {
         journal!(Write(self.path.clone(), bytes.into()));
         self.len += bytes.len() as u64;
         if self.len - self.handed_on >= WRITE_BEHIND_BYTES {
-            // It starts the writing of dirty pages, and is only a hint.
-            let _ = fadvise(
-                &self.file,
-                self.handed_on,
-                NonZeroU64::new(self.len - self.handed_on),
-                Advice::DontNeed,
-            );
+            // It starts the writing of dirty pages and frees written ones for the next. It is only a hint.
+            let from = self.handed_on.saturating_sub(8 * WRITE_BEHIND_BYTES);
+            let _ = fadvise(&self.file, from, NonZeroU64::new(self.len - from), Advice::DontNeed);
             self.handed_on = self.len;
         }
         Ok(())

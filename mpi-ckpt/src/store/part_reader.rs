@@ -10,6 +10,10 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+/// From here on a read is worth a second thread.
+const SMALLEST_SHARED_BYTES: usize = 8 << 20;
 
 pub(crate) struct PartReader {
     file: File,
@@ -85,6 +89,13 @@ impl PartReader {
     ) -> Result<()> {
         while !into.is_empty() {
             let (chunk, skipped) = (at / CHUNK_BYTES, at % CHUNK_BYTES);
+            if skipped == 0 && into.len() >= SMALLEST_SHARED_BYTES {
+                let len = into.len().min(16 * SMALLEST_SHARED_BYTES) / CHUNK_BYTES * CHUNK_BYTES;
+                self.read_on_two_threads(entry, chunk, into.split_off_mut(..len).expect("it is no longer"))?;
+                at += len;
+                meter(len);
+                continue;
+            }
             let whole = CHUNK_BYTES.min(self.bytes_of(entry) - (at - skipped));
             let piece =
                 into.split_off_mut(..into.len().min(whole - skipped)).expect("it is no longer than the rest");
@@ -104,6 +115,20 @@ impl PartReader {
             meter(piece.len());
         }
         Ok(())
+    }
+
+    /// One thread checks a chunk while the other waits for the next. They take turns, so that the kernel still
+    /// reads ahead. `into` is whole chunks.
+    fn read_on_two_threads(&self, entry: usize, first: usize, into: &mut [u8]) -> Result<()> {
+        let chunks = Mutex::new((first..).zip(into.chunks_mut(CHUNK_BYTES)));
+        let next = || chunks.lock().ok()?.next();
+        let work =
+            || std::iter::from_fn(next).try_for_each(|(chunk, into)| self.read_chunk(entry, chunk, into));
+        std::thread::scope(|scope| {
+            // With no second thread, this one reads them all.
+            let helper = std::thread::Builder::new().spawn_scoped(scope, work);
+            work().and(helper.map_or(Ok(()), |helper| helper.join().expect("reading does not panic")))
+        })
     }
 
     fn read_chunk(&self, entry: usize, chunk: usize, into: &mut [u8]) -> Result<()> {
