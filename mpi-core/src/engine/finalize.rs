@@ -22,6 +22,9 @@ impl Operation for Finalize {
     }
 
     fn begin(&mut self, _: &Channel, state: &mut State, _: WaiterId) -> Result<Option<PeerId>> {
+        for context in Vec::from_iter(state.poisons.keys().copied()) {
+            state.membership(context).inspect(|on| state.pass_on_poison(on));
+        }
         state.closed = true;
         state.wake_mourners();
         state.waiters.wake_all();

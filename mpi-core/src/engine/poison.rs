@@ -39,6 +39,18 @@ impl State {
         }
     }
 
+    /// Called before this rank leaves a communicator. Otherwise a rank that waits for it could see it finish
+    /// before the news has come from the first to fail, and would blame it.
+    pub(super) fn pass_on_poison(&mut self, on: &Membership) {
+        if self.poisons.contains_key(&on.context) {
+            for peer in on.members.peers() {
+                if peer != self.me && self.peers.find(peer).is_some_and(|peer| peer.is_linked()) {
+                    self.repeat_poison(peer, on.context);
+                }
+            }
+        }
+    }
+
     pub(super) fn send_poison(&mut self, to: PeerId, context: u64, sequence: u32, error: &Error) {
         self.send_control(to, Kind::Poison.about(context, sequence), &reason(error));
     }
@@ -55,7 +67,9 @@ impl State {
         if who.job.is_some() {
             error = Error::build(error.kind(), error.rank(), format!("{who} reports: {error}"));
         }
-        self.report_loss(from);
+        if self.check_poison(context, sequence).is_ok() {
+            self.report_loss(from);
+        }
         self.note_poison(context, sequence, error);
         Some(())
     }

@@ -39,6 +39,7 @@ impl State {
 
     pub(crate) fn unregister(&mut self, on: &Membership) {
         self.channels.remove(&on.context);
+        self.pass_on_poison(on);
         if on.standing() & REVOKED == 0 {
             self.note_forsaken(on.context);
         }

@@ -1,6 +1,8 @@
 //! Communicators that one rank has dropped while another still uses them.
 
 use super::rig::{engine, install, settle, worlds};
+use crate::engine::Wait;
+use crate::engine::finalize::Finalize;
 use crate::transport::MemoryLink;
 use crate::{Comm, ErrorKind};
 use futures::FutureExt;
@@ -49,6 +51,22 @@ fn a_collective_fails_once_a_rank_has_dropped_its_communicator() {
     for error in [run(&worlds, kept.barrier()).unwrap_err(), run(&worlds, kept.agree(true)).unwrap_err()] {
         assert_eq!((error.kind(), error.rank()), (ErrorKind::Poisoned, Some(1)), "{error}");
     }
+}
+
+#[test]
+fn a_rank_that_leaves_passes_on_why_a_collective_has_failed() {
+    let worlds = worlds(3);
+    // Rank 2 never hears from rank 0 itself.
+    for rank in [0, 2] {
+        let (theirs, ours) = MemoryLink::pair();
+        install(&worlds[rank], 1, theirs);
+        install(&worlds[1], rank, ours);
+    }
+    drop(worlds[0].barrier());
+    assert_eq!(run(&worlds, worlds[1].barrier()).unwrap_err().rank(), Some(0));
+    run(&worlds, Wait::new(&*worlds[1].channel, Finalize)).unwrap();
+    let error = run(&worlds, worlds[2].barrier()).unwrap_err();
+    assert_eq!((error.kind(), error.rank()), (ErrorKind::Poisoned, Some(0)), "{error}");
 }
 
 #[test]
