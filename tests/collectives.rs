@@ -307,6 +307,16 @@ on_both_transports! {
     3 => three_processes_agree_with_the_model,
     5 => five_processes_agree_with_the_model,
     4 => long_and_short_pieces_go_together,
+    4 => ranks_that_exchange_in_different_ways_do_not_deadlock,
+}
+
+/// Rank 0's piece goes in a shared block, so it alone sends all at once. Rank 3's is too long to be copied aside.
+async fn ranks_that_exchange_in_different_ways_do_not_deadlock(world: Comm) -> Result<()> {
+    let (lengths, rank) = ([100_000, 100, 100, 60 << 20], world.rank());
+    let (all, counts) = world.all_gather_vec(&vec![rank as u8; lengths[rank]]).await?;
+    assert_eq!(counts, lengths);
+    assert!(all == Vec::from_iter((0..4).map(|rank| vec![rank as u8; lengths[rank]])).concat());
+    Ok(())
 }
 
 /// In some calls only some ranks have a long piece, and in the last a piece lacks one whole segment.

@@ -62,13 +62,15 @@ pub fn spread<'a>(call: &'a Call, parcel: Parcel<'a>, places: Vec<(usize, &'a mu
 pub fn exchange_many<'a>(
     call: &'a Call,
     parcels: Vec<(usize, Parcel<'a>)>,
-    places: Vec<(usize, &'a mut [u8])>,
+    mut places: Vec<(usize, &'a mut [u8])>,
 ) -> Boxed<'a, ()> {
     Box::pin(async move {
         let in_blocks = parcels.first().is_some_and(|(_, parcel)| parcel.is_block());
         let send = |(to, parcel)| call.send_parcel(to, parcel);
         if in_blocks || places.iter().all(|(_, into)| into.len() <= SMALL_BYTES) {
             let sending = Sending::start(parcels.into_iter().map(send))?;
+            // Other ranks may go pairwise, and then send to this one only once it has taken earlier steps.
+            places.sort_unstable_by_key(|(from, _)| pairwise::step_from(call, *from));
             let receives = async {
                 for (from, into) in places {
                     call.receive(from, into).await?;

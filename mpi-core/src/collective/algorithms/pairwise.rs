@@ -25,6 +25,18 @@ pub fn in_blocks<'a>(call: &'a Call, pieces: Pieces<'a>, places: Places<'a>) -> 
     Box::pin(exchange(call, pieces, places, Some(SEGMENT_BYTES)))
 }
 
+/// The step in which this rank receives from `from`.
+pub fn step_from(call: &Call, from: usize) -> usize {
+    let (rank, size) = circle(call);
+    if from <= rank { rank - from } else { rank + size - from }
+}
+
+/// Between two groups, both count as the larger does, and a rank also meets the one of its own number.
+fn circle(call: &Call) -> (usize, usize) {
+    let (rank, size) = call.place();
+    (rank, size.max(call.on.own_size.unwrap_or(0)))
+}
+
 /// With no `segment`, each piece is one message and no block.
 pub async fn exchange(
     call: &Call,
@@ -32,11 +44,9 @@ pub async fn exchange(
     mut places: Places<'_>,
     segment: Option<usize>,
 ) -> Result<()> {
-    let ((rank, size), step) = (call.place(), segment.unwrap_or(usize::MAX));
-    // Between two groups, both count as the larger does, and a rank also meets the one of its own number.
-    let size = size.max(call.on.own_size.unwrap_or(0));
+    let ((rank, size), step) = (circle(call), segment.unwrap_or(usize::MAX));
     pieces.sort_unstable_by_key(|(to, _)| Reverse((to + size - rank) % size));
-    places.sort_unstable_by_key(|(from, _)| Reverse((rank + size - from) % size));
+    places.sort_unstable_by_key(|(from, _)| Reverse(step_from(call, *from)));
     for distance in 0..size {
         let (to, from) = ((rank + distance) % size, (rank + size - distance) % size);
         let mut piece = pieces.pop_if(|piece| piece.0 == to).map(|piece| piece.1);
