@@ -237,12 +237,18 @@ impl<'de, S: Source<'de>> Deserializer<'de> for &mut Decoder<S> {
 
     #[inline]
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Flaw> {
+        // A type that is an option of itself would go deeper for ever without reading.
+        let reads_nothing = self.next.is_some();
         match self.token()? {
             Token::Nil => return visitor.visit_none(),
             Token::Some => return self.nested(|decoder| visitor.visit_some(decoder)),
             token => self.next = Some(token),
         }
-        visitor.visit_some(self)
+        if reads_nothing {
+            self.nested(|decoder| visitor.visit_some(decoder))
+        } else {
+            visitor.visit_some(self)
+        }
     }
 
     fn deserialize_unit_struct<V: Visitor<'de>>(self, _: &'static str, visitor: V) -> Result<V::Value, Flaw> {
@@ -323,7 +329,8 @@ impl<'de, S: Source<'de>> de::SeqAccess<'de> for Items<'_, S> {
     }
 
     fn size_hint(&self) -> Option<usize> {
-        Some(self.left)
+        // A visitor may allocate by it, and each item takes at least a byte.
+        Some(self.left.min(self.decoder.source.left()))
     }
 }
 
@@ -348,7 +355,7 @@ impl<'de, S: Source<'de>> de::MapAccess<'de> for Items<'_, S> {
     }
 
     fn size_hint(&self) -> Option<usize> {
-        Some(self.left)
+        de::SeqAccess::size_hint(self)
     }
 }
 

@@ -191,7 +191,7 @@ impl<'a, 'b> Serializer for Encoder<'a, 'b> {
     }
 
     fn serialize_unit_struct(self, _: &'static str) -> Done {
-        self.output.open(Shape::Array, 0)
+        self.serialize_none()
     }
 
     #[inline]

@@ -5,6 +5,8 @@ use std::borrow::Cow;
 use std::io::{BufReader, Read};
 
 pub(super) trait Source<'de> {
+    fn left(&self) -> usize;
+
     fn fill(&mut self, into: &mut [u8]) -> Result<(), Flaw>;
 
     /// The next `len` bytes, if they are in memory. It fails if there are not so many, so that no length
@@ -38,6 +40,11 @@ fn cut_short() -> Flaw {
 }
 
 impl<'de> Source<'de> for &'de [u8] {
+    #[inline]
+    fn left(&self) -> usize {
+        self.len()
+    }
+
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn fill(&mut self, into: &mut [u8]) -> Result<(), Flaw> {
         self.split_off(..into.len()).map(|bytes| into.copy_from_slice(bytes)).ok_or_else(cut_short)
@@ -71,6 +78,10 @@ impl<'a> Stream<'a> {
 }
 
 impl<'de> Source<'de> for Stream<'_> {
+    fn left(&self) -> usize {
+        self.left
+    }
+
     #[inline]
     fn fill(&mut self, into: &mut [u8]) -> Result<(), Flaw> {
         self.left = self.left.checked_sub(into.len()).ok_or_else(cut_short)?;

@@ -101,6 +101,46 @@ fn options_keep_their_depth() {
 }
 
 #[test]
+fn a_unit_struct_comes_back_in_an_untagged_enum() {
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    #[serde(untagged)]
+    enum Marked {
+        Number { number: u8, mark: Unit, maybe: Option<Unit> },
+    }
+    comes_back(&Marked::Number { number: 1, mark: Unit, maybe: Some(Unit) });
+}
+
+#[test]
+fn an_option_of_itself_is_refused_and_a_linked_list_is_not() {
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    struct Chain(Option<Box<Chain>>);
+    assert!(decode::<Chain>(&[1]).unwrap_err().to_string().contains("512 deep"));
+
+    #[derive(Debug, PartialEq, Serialize, Deserialize)]
+    struct List(u8, Option<Box<List>>);
+    comes_back(&(0..500).fold(List(0, None), |rest, _| List(1, Some(rest.into()))));
+}
+
+#[test]
+fn a_false_length_is_not_passed_on_as_a_hint() {
+    struct Hint;
+    impl<'de> Visitor<'de> for Hint {
+        type Value = ();
+
+        fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            f.write_str("items")
+        }
+
+        fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<(), A::Error> {
+            assert_eq!(items.size_hint(), Some(2));
+            Ok(())
+        }
+    }
+    let mut decoder = super::Decoder::new(&[0xdd, 0xff, 0xff, 0xff, 0xff, 1, 2][..]);
+    assert!(decoder.deserialize_seq(Hint).is_err());
+}
+
+#[test]
 fn packed_numbers_can_be_read_as_any_sequence() {
     let bytes = encode(&vec![-1i16, 2, -300]).unwrap();
     assert_eq!(bytes[..], [0xc7, 6, 34, 0xff, 0xff, 2, 0, 0xd4, 0xfe]);
