@@ -81,19 +81,11 @@ impl Block {
         block
     }
 
-    /// Gives each cell the mean of its four neighbours.
     fn step(&mut self) {
-        let [rows, columns] = self.shape;
-        for row in 1..rows - 1 {
-            // Slices of one length need no checks of their bounds, so the loop runs on vectors.
-            let (first, len) = (row * columns + 1, columns - 2);
-            let from = |cell: usize| &self.field[cell..][..len];
-            let (up, down, right) = (from(first - columns), from(first + columns), from(first + 1));
-            let (mut left, mut middle) = (self.field[first - 1], self.field[first]);
-            for (at, next) in self.next_field[first..][..len].iter_mut().enumerate() {
-                *next = 0.25 * (up[at] + down[at] + left + right[at]);
-                (left, middle) = (middle, right[at]);
-            }
+        let columns = self.shape[1];
+        let around = self.field.windows(3 * columns).step_by(columns);
+        for (next, rows) in self.next_field.chunks_exact_mut(columns).skip(1).zip(around) {
+            relax(next, rows);
         }
         std::mem::swap(&mut self.field, &mut self.next_field);
         self.steps += 1;
@@ -126,6 +118,20 @@ impl Checkpoint for Block {
             reader.block_into("temperature", [row..row + 1, columns.clone()], cells)?;
         }
         reader.value("steps").map(|steps| self.steps = steps)
+    }
+}
+
+/// Gives each inner cell of `next` the mean of its four neighbours in the middle one of three `rows`.
+// As a function of its own, it tells the compiler that the slices do not overlap.
+#[inline(never)]
+fn relax(next: &mut [f64], rows: &[f64]) {
+    // Slices of one length need no checks of their bounds, so the loop runs on vectors.
+    let (columns, len) = (next.len(), next.len() - 2);
+    let (up, right, down) = (&rows[1..][..len], &rows[columns + 2..][..len], &rows[2 * columns + 1..][..len]);
+    let (mut left, mut middle) = (rows[columns], rows[columns + 1]);
+    for (at, next) in next[1..][..len].iter_mut().enumerate() {
+        *next = 0.25 * (up[at] + down[at] + left + right[at]);
+        (left, middle) = (middle, right[at]);
     }
 }
 
