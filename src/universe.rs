@@ -44,7 +44,8 @@ impl Drop for EngineTask {
 
 impl Universe {
     /// Joins the job that this process was launched into, and finishes when all ranks have. With no
-    /// launcher, it is a world of one. A process can join a launched job only once.
+    /// launcher, it is a world of one. A process can join a launched job only once, so dropping this future
+    /// is like dropping the `Universe`.
     pub async fn init() -> Result<Self> {
         Self::builder().init().await
     }

@@ -144,7 +144,7 @@ impl Checkpointer {
     }
 
     /// A safe point at which a snapshot is taken. All ranks call it, and get the snapshot's path once it is
-    /// on disk, or why it has failed.
+    /// on disk, or why it has failed. Dropping the future fails the snapshot.
     pub async fn save(&mut self, state: &impl Checkpoint) -> Result<PathBuf> {
         let verdict = self.stand(Stand::Save, state).await?;
         match verdict {

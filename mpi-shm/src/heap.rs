@@ -19,6 +19,8 @@ const IDLE_BYTES: usize = 128 << 20;
 /// How many blocks of the job's other ranks are kept for reuse. A reply is fastest in the block that was
 /// just read, whose lines are in this core's cache.
 const GUESTS: usize = 4;
+/// A single guest may be larger than `IDLE_BYTES`, since fresh pages cost more than the message itself.
+const LARGEST_GUEST_BYTES: usize = 512 << 20;
 
 #[derive(Clone)]
 pub(crate) struct SharedHeap(Arc<Mutex<Pool>>);
@@ -152,7 +154,8 @@ impl Pool {
         let bytes = |guests: &VecDeque<Free>| {
             guests.iter().map(|guest| guest.segment.committed(guest.at)).sum::<usize>()
         };
-        while (self.guests.len() > GUESTS || self.guests.len() > 1 && bytes(&self.guests) > IDLE_BYTES)
+        let room = |count| if count == 1 { LARGEST_GUEST_BYTES } else { IDLE_BYTES };
+        while (self.guests.len() > GUESTS || bytes(&self.guests) > room(self.guests.len()))
             && let Some(guest) = self.guests.pop_front()
         {
             guest.send_home();

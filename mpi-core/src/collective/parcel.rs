@@ -56,15 +56,11 @@ impl Call {
     pub(super) fn parcel<'a>(&self, bytes: &'a [u8]) -> Parcel<'a> {
         /// More would double a huge message's memory.
         const LARGEST: usize = 16 << 20;
-        let heap = self
-            .on
-            .engine
-            .heap
-            .as_ref()
-            .filter(|_| self.has_blocks_for(bytes.len()) && bytes.len() <= LARGEST);
-        let mut block = heap.and_then(|heap| heap.allocate(bytes.len()));
-        block.iter_mut().for_each(|block| crate::raw::copy(block.bytes_mut(), bytes));
-        Parcel::new(bytes, block)
+        let suits = self.has_blocks_for(bytes.len()) && bytes.len() <= LARGEST;
+        Parcel::new(
+            bytes,
+            self.on.engine.heap.as_ref().filter(|_| suits).and_then(|heap| heap.copy_of(bytes)),
+        )
     }
 }
 

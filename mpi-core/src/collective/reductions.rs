@@ -23,6 +23,8 @@ fn all_reduce_of<T>(comm: &Comm, items: &[T]) -> Call {
 /// and on every transport. Slices are combined item by item.
 impl Comm {
     /// Combines every rank's value, and gives all ranks the result.
+    ///
+    /// Dropping it unfinished [fails it on every rank](crate::Comm#collectives).
     #[inline]
     #[track_caller]
     pub fn all_reduce<T, F>(
@@ -41,6 +43,8 @@ impl Comm {
     }
 
     /// Combines every rank's value, and gives the root the result.
+    ///
+    /// Dropping it unfinished [fails it on every rank](crate::Comm#collectives).
     #[track_caller]
     pub fn reduce<T, F>(
         &self,
@@ -60,6 +64,8 @@ impl Comm {
     }
 
     /// Combines the values of the ranks up to and including this one.
+    ///
+    /// Dropping it unfinished [fails it on every rank](crate::Comm#collectives).
     #[track_caller]
     pub fn scan<T, F>(&self, value: T, operator: F) -> impl Future<Output = Result<T>> + Send + use<T, F>
     where
@@ -73,6 +79,8 @@ impl Comm {
     }
 
     /// Combines the values of the ranks before this one. Rank 0 gets `None`.
+    ///
+    /// Dropping it unfinished [fails it on every rank](crate::Comm#collectives).
     #[track_caller]
     pub fn exclusive_scan<T, F>(
         &self,
@@ -90,6 +98,8 @@ impl Comm {
     }
 
     /// Combines every rank's `items` into every rank's `into`.
+    ///
+    /// Dropping it unfinished [fails it on every rank](crate::Comm#collectives).
     #[inline]
     #[track_caller]
     pub fn all_reduce_into<'a, T, F>(
@@ -108,6 +118,8 @@ impl Comm {
     }
 
     /// Like [`all_reduce_into`](Self::all_reduce_into), on one slice.
+    ///
+    /// Dropping it unfinished [fails it on every rank](crate::Comm#collectives).
     #[inline]
     #[track_caller]
     pub fn all_reduce_in_place<'a, T, F>(
@@ -126,6 +138,8 @@ impl Comm {
 
     /// Combines every rank's `items` into the root's `into`. The other ranks' `into` is not touched,
     /// and may be empty.
+    ///
+    /// Dropping it unfinished [fails it on every rank](crate::Comm#collectives).
     #[track_caller]
     pub fn reduce_into<'a, T, F>(
         &self,
@@ -144,6 +158,8 @@ impl Comm {
     }
 
     /// Combines every rank's `items`, and gives rank `r` the next `counts[r]` of the results.
+    ///
+    /// Dropping it unfinished [fails it on every rank](crate::Comm#collectives).
     #[track_caller]
     pub fn reduce_scatter_into<'a, T, F>(
         &self,
@@ -164,6 +180,8 @@ impl Comm {
     }
 
     /// Combines the `items` of the ranks up to and including this one.
+    ///
+    /// Dropping it unfinished [fails it on every rank](crate::Comm#collectives).
     #[track_caller]
     pub fn scan_into<'a, T, F>(
         &self,
@@ -181,6 +199,8 @@ impl Comm {
     }
 
     /// Combines the `items` of the ranks before this one. Rank 0's `into` is not touched.
+    ///
+    /// Dropping it unfinished [fails it on every rank](crate::Comm#collectives).
     #[track_caller]
     pub fn exclusive_scan_into<'a, T, F>(
         &self,

@@ -77,6 +77,8 @@ fn posting<T>(comm: &Comm, kind: Kind, count: usize, posted: usize) -> Call {
 /// the root uses may be empty on the other ranks.
 impl Comm {
     /// Copies the root's `items` into every other rank's.
+    ///
+    /// Dropping it unfinished [fails it on every rank](crate::Comm#collectives).
     #[inline]
     #[track_caller]
     pub fn broadcast_into<'a, T: Pod + Send>(
@@ -90,6 +92,8 @@ impl Comm {
     }
 
     /// Collects every rank's `items` in the root's `into`.
+    ///
+    /// Dropping it unfinished [fails it on every rank](crate::Comm#collectives).
     #[track_caller]
     pub fn gather_into<'a, T: Pod + Send + Sync>(
         &self,
@@ -103,6 +107,8 @@ impl Comm {
     }
 
     /// Like [`gather_into`](Self::gather_into), with `counts[r]` items from rank `r`.
+    ///
+    /// Dropping it unfinished [fails it on every rank](crate::Comm#collectives).
     #[track_caller]
     pub fn gather_counts_into<'a, T: Pod + Send + Sync>(
         &self,
@@ -115,6 +121,8 @@ impl Comm {
     }
 
     /// Gives the root every rank's items, and how many each had.
+    ///
+    /// Dropping it unfinished [fails it on every rank](crate::Comm#collectives).
     #[track_caller]
     pub fn gather_vec<'a, T: Pod + Send + Sync>(
         &self,
@@ -132,6 +140,8 @@ impl Comm {
     }
 
     /// Gives each rank its piece of the root's `items`.
+    ///
+    /// Dropping it unfinished [fails it on every rank](crate::Comm#collectives).
     #[track_caller]
     pub fn scatter_into<'a, T: Pod + Send + Sync>(
         &self,
@@ -145,6 +155,8 @@ impl Comm {
     }
 
     /// Like [`scatter_into`](Self::scatter_into), with `counts[r]` items for rank `r`.
+    ///
+    /// Dropping it unfinished [fails it on every rank](crate::Comm#collectives).
     #[track_caller]
     pub fn scatter_counts_into<'a, T: Pod + Send + Sync>(
         &self,
@@ -157,6 +169,8 @@ impl Comm {
     }
 
     /// Gives each rank its piece of the root's items, by the root's counts. The others pass `None`.
+    ///
+    /// Dropping it unfinished [fails it on every rank](crate::Comm#collectives).
     #[track_caller]
     pub fn scatter_vec<'a, T: Pod + Send + Sync>(
         &self,
@@ -172,6 +186,8 @@ impl Comm {
     }
 
     /// Collects every rank's `items` in every rank's `into`.
+    ///
+    /// Dropping it unfinished [fails it on every rank](crate::Comm#collectives).
     #[inline]
     #[track_caller]
     pub fn all_gather_into<'a, T: Pod + Send + Sync>(
@@ -185,6 +201,8 @@ impl Comm {
     }
 
     /// Like [`all_gather_into`](Self::all_gather_into), with this rank's piece in its place already.
+    ///
+    /// Dropping it unfinished [fails it on every rank](crate::Comm#collectives).
     #[track_caller]
     pub fn all_gather_in_place<'a, T: Pod + Send + Sync>(
         &self,
@@ -195,6 +213,8 @@ impl Comm {
     }
 
     /// Like [`all_gather_into`](Self::all_gather_into), with `counts[r]` items from rank `r`.
+    ///
+    /// Dropping it unfinished [fails it on every rank](crate::Comm#collectives).
     #[track_caller]
     pub fn all_gather_counts_into<'a, T: Pod + Send + Sync>(
         &self,
@@ -208,6 +228,8 @@ impl Comm {
     }
 
     /// Gives every rank every rank's items, and how many each had.
+    ///
+    /// Dropping it unfinished [fails it on every rank](crate::Comm#collectives).
     #[track_caller]
     pub fn all_gather_vec<'a, T: Pod + Send + Sync>(
         &self,
@@ -217,6 +239,8 @@ impl Comm {
     }
 
     /// Sends each rank its piece of `items`, and fills `into` with the pieces for this rank.
+    ///
+    /// Dropping it unfinished [fails it on every rank](crate::Comm#collectives).
     #[inline]
     #[track_caller]
     pub fn all_to_all_into<'a, T: Pod + Send + Sync>(
@@ -231,6 +255,8 @@ impl Comm {
     }
 
     /// Like [`all_to_all_into`](Self::all_to_all_into), on one slice. It makes a copy to send from.
+    ///
+    /// Dropping it unfinished [fails it on every rank](crate::Comm#collectives).
     #[track_caller]
     pub fn all_to_all_in_place<'a, T: Pod + Send + Sync>(
         &self,
@@ -245,6 +271,8 @@ impl Comm {
 
     /// Like [`all_to_all_into`](Self::all_to_all_into), with `sent[r]` items for rank `r` and
     /// `received[r]` from it.
+    ///
+    /// Dropping it unfinished [fails it on every rank](crate::Comm#collectives).
     #[track_caller]
     pub fn all_to_all_counts_into<'a, T: Pod + Send + Sync>(
         &self,
@@ -259,6 +287,8 @@ impl Comm {
     }
 
     /// Sends `counts[r]` items to each rank `r`. Returns the items for this rank, and how many each sent.
+    ///
+    /// Dropping it unfinished [fails it on every rank](crate::Comm#collectives).
     #[track_caller]
     pub fn all_to_all_vec<'a, T: Pod + Send + Sync>(
         &self,

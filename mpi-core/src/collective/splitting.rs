@@ -18,6 +18,8 @@ impl Comm {
     }
 
     /// Another communicator of the same ranks.
+    ///
+    /// Dropping it unfinished [fails it on every rank](crate::Comm#collectives).
     #[track_caller]
     pub fn duplicate(&self) -> impl Future<Output = Result<Comm>> + Send + use<> {
         self.duplicate_with(self.channel.forced)
@@ -25,6 +27,8 @@ impl Comm {
 
     /// Like [`duplicate`](Self::duplicate), with one family of algorithms for every collective that has
     /// it, or with `None` the usual choice. It is for tests and measurements; all ranks must pass the same.
+    ///
+    /// Dropping it unfinished [fails it on every rank](crate::Comm#collectives).
     #[track_caller]
     pub fn duplicate_with(
         &self,
@@ -39,6 +43,8 @@ impl Comm {
 
     /// Puts the ranks of each `color` in a communicator of their own, ordered by `key` and then by their
     /// rank here. Both may be of any integer type, and must fit an `i64`.
+    ///
+    /// Dropping it unfinished [fails it on every rank](crate::Comm#collectives).
     #[track_caller]
     pub fn split<C: TryInto<i64>, K: TryInto<i64>>(
         &self,
@@ -49,6 +55,8 @@ impl Comm {
     }
 
     /// Like [`split`](Self::split), but a rank whose color is `None` joins no communicator.
+    ///
+    /// Dropping it unfinished [fails it on every rank](crate::Comm#collectives).
     #[track_caller]
     pub fn split_or_leave<C: TryInto<i64>, K: TryInto<i64>>(
         &self,
@@ -63,6 +71,8 @@ impl Comm {
     }
 
     /// Puts the ranks of each host in a communicator of their own, in their order here.
+    ///
+    /// Dropping it unfinished [fails it on every rank](crate::Comm#collectives).
     #[track_caller]
     pub fn split_by_host(&self) -> impl Future<Output = Result<Comm>> + Send + use<> {
         self.split(self.channel.engine.host() as i64, 0)
@@ -70,6 +80,8 @@ impl Comm {
 
     /// Makes a communicator of `group`, which is a part of this one. Ranks outside it get `None`.
     /// Ranks may pass different groups if those have no member in common.
+    ///
+    /// Dropping it unfinished [fails it on every rank](crate::Comm#collectives).
     #[track_caller]
     pub fn create(&self, group: &Group) -> impl Future<Output = Result<Option<Comm>>> + Send + use<> {
         let rank = group.rank_of_peer(self.channel.engine.me());

@@ -23,6 +23,8 @@ use serde::de::DeserializeOwned;
 /// root, its type or its count get an error that names both sides.
 impl Comm {
     /// Finishes once every rank has entered it.
+    ///
+    /// Dropping it unfinished [fails it on every rank](crate::Comm#collectives).
     #[inline]
     #[track_caller]
     pub fn barrier(&self) -> impl Future<Output = Result<()>> + Send + use<> {
@@ -30,6 +32,8 @@ impl Comm {
     }
 
     /// Gives every rank the root's value. The others pass `None`.
+    ///
+    /// Dropping it unfinished [fails it on every rank](crate::Comm#collectives).
     #[track_caller]
     pub fn broadcast<T>(
         &self,
@@ -48,6 +52,8 @@ impl Comm {
     }
 
     /// Gives each rank its one of the root's values. The others pass `None`.
+    ///
+    /// Dropping it unfinished [fails it on every rank](crate::Comm#collectives).
     #[track_caller]
     pub fn scatter<T>(
         &self,
@@ -67,6 +73,8 @@ impl Comm {
     }
 
     /// Gives the root every rank's value, in rank order.
+    ///
+    /// Dropping it unfinished [fails it on every rank](crate::Comm#collectives).
     #[track_caller]
     pub fn gather<T>(
         &self,
@@ -87,6 +95,8 @@ impl Comm {
     }
 
     /// Gives every rank every rank's value, in rank order.
+    ///
+    /// Dropping it unfinished [fails it on every rank](crate::Comm#collectives).
     #[track_caller]
     pub fn all_gather<T>(&self, value: T) -> impl Future<Output = Result<Vec<T>>> + Send + use<T>
     where
@@ -99,6 +109,8 @@ impl Comm {
     }
 
     /// Sends each rank its one of `values`, and returns what each sent to this one.
+    ///
+    /// Dropping it unfinished [fails it on every rank](crate::Comm#collectives).
     #[track_caller]
     pub fn all_to_all<T>(&self, values: Vec<T>) -> impl Future<Output = Result<Vec<T>>> + Send + use<T>
     where
@@ -113,6 +125,8 @@ impl Comm {
 
     /// Sends each value to the rank beside it, where ranks do not know who will write to them.
     /// Returns the values for this rank with their senders, by sender and then in the order given.
+    ///
+    /// Dropping it unfinished [fails it on every rank](crate::Comm#collectives).
     #[track_caller]
     pub fn sparse_all_to_all<T>(
         &self,

@@ -26,6 +26,8 @@ pub struct CartComm<const N: usize> {
 impl Comm {
     /// Arranges the ranks in a grid. Dimensions given as 0 are chosen to be as even as possible,
     /// largest first. It is a collective, and the ranks keep their numbers.
+    ///
+    /// Dropping it unfinished [fails it on every rank](crate::Comm#collectives).
     #[track_caller]
     pub fn cartesian<const N: usize>(
         &self,

@@ -94,7 +94,7 @@ impl Endpoint {
 
     #[inline(always)]
     fn value_send<T: Serialize + ?Sized>(&self, to: usize, tag: u32, value: &T) -> Transmit<Encoded> {
-        let encoded = Encoded(encode_for_sharing(value, self.channel.engine.heap.as_deref()));
+        let encoded = Encoded(encode_for_sharing(value, self.channel.engine.heap_for_copies()));
         Transmit::new(to, Label::user(tag, Datatype::value::<T>()), encoded)
     }
 
@@ -102,6 +102,8 @@ impl Endpoint {
     ///
     /// Like every send, it finishes once the message no longer needs the caller, which may be before
     /// it is received. It waits while the receiver holds too much unreceived data.
+    ///
+    /// If dropped after a poll, [it still arrives whole](crate::Endpoint#dropping-a-future).
     #[inline]
     #[track_caller]
     pub fn send<T: Serialize + ?Sized>(&self, to: usize, tag: u32, value: &T) -> SendValue {
@@ -109,12 +111,16 @@ impl Endpoint {
     }
 
     /// Like [`send`](Self::send), but finishes only once the value has been received.
+    ///
+    /// If dropped after a poll, [it still arrives whole](crate::Endpoint#dropping-a-future).
     #[track_caller]
     pub fn ssend<T: Serialize + ?Sized>(&self, to: usize, tag: u32, value: &T) -> SendValue {
         SendValue(self.owning(self.value_send(to, tag, value).synchronous()))
     }
 
     /// Receives a serde value. `from` and `tag` each take a number or [`Any`](crate::Any).
+    ///
+    /// If dropped, [it takes nothing](crate::Endpoint#dropping-a-future).
     #[inline]
     #[track_caller]
     pub fn recv<T: DeserializeOwned>(&self, from: impl Into<Source>, tag: impl Into<Tag>) -> RecvValue<T> {
@@ -124,6 +130,8 @@ impl Endpoint {
     /// The values that fit `from` and `tag`, one after the other.
     ///
     /// The stream ends when every rank that could send has finished, and after any error.
+    ///
+    /// If dropped, [it takes nothing](crate::Endpoint#dropping-a-future).
     #[track_caller]
     pub fn incoming<T: DeserializeOwned>(&self, from: impl Into<Source>, tag: impl Into<Tag>) -> Incoming<T> {
         Incoming {
@@ -134,6 +142,8 @@ impl Endpoint {
     }
 
     /// Sends plain data.
+    ///
+    /// If dropped after a poll, [it still arrives whole](crate::Endpoint#dropping-a-future).
     #[inline(always)]
     #[track_caller]
     pub fn send_slice<T: Pod>(
@@ -146,6 +156,8 @@ impl Endpoint {
     }
 
     /// Like [`send_slice`](Self::send_slice), but finishes only once the data has been received.
+    ///
+    /// If dropped after a poll, [it still arrives whole](crate::Endpoint#dropping-a-future).
     #[track_caller]
     pub fn ssend_slice<T: Pod>(
         &self,
@@ -157,6 +169,8 @@ impl Endpoint {
     }
 
     /// Receives plain data into the start of `into`. [`Status::count`] says how much came.
+    ///
+    /// If dropped, [it takes nothing](crate::Endpoint#dropping-a-future).
     #[inline(always)]
     #[track_caller]
     pub fn recv_into<T: Pod>(
@@ -182,6 +196,8 @@ impl Endpoint {
     }
 
     /// Receives plain data of any length.
+    ///
+    /// If dropped, [it takes nothing](crate::Endpoint#dropping-a-future).
     #[inline]
     #[track_caller]
     pub fn recv_vec<T: Pod + Send>(&self, from: impl Into<Source>, tag: impl Into<Tag>) -> RecvVec<T> {
@@ -190,6 +206,8 @@ impl Endpoint {
 
     /// Sends `items` and receives into `into` at once, with one tag. `to` and `from` may be `None`,
     /// which skips that half; the status is `None` if `from` is.
+    ///
+    /// If dropped after a poll, the send still arrives whole and the receive takes nothing.
     #[inline(always)]
     #[track_caller]
     pub fn send_recv_into<T: Pod>(
@@ -227,6 +245,8 @@ impl Endpoint {
     }
 
     /// Sends a buffer. To a rank on this host a [shared](Buffer::is_shared) one goes without a copy.
+    ///
+    /// If dropped after a poll, [it still arrives whole](crate::Endpoint#dropping-a-future).
     #[inline]
     #[track_caller]
     pub fn send_buffer<T: Pod + Send>(&self, to: usize, tag: u32, buffer: Buffer<T>) -> SendBuffer<T> {
@@ -234,6 +254,8 @@ impl Endpoint {
     }
 
     /// Receives plain data of any length: the very buffer that was sent, where that is possible.
+    ///
+    /// If dropped, [it takes nothing](crate::Endpoint#dropping-a-future).
     #[inline]
     #[track_caller]
     pub fn recv_buffer<T: Pod + Send>(&self, from: impl Into<Source>, tag: impl Into<Tag>) -> RecvBuffer<T> {
@@ -241,18 +263,22 @@ impl Endpoint {
     }
 
     /// Sends `Bytes` as a slice of `u8`.
+    ///
+    /// If dropped after a poll, [it still arrives whole](crate::Endpoint#dropping-a-future).
     #[track_caller]
     pub fn send_bytes(&self, to: usize, tag: u32, bytes: Bytes) -> SendBytes {
         SendBytes(self.owning(Transmit::new(to, slice_label::<u8>(tag), bytes)))
     }
 
     /// Receives a slice of `u8` as `Bytes`, without a copy if it was sent as a shared buffer.
+    ///
+    /// If dropped, [it takes nothing](crate::Endpoint#dropping-a-future).
     #[track_caller]
     pub fn recv_bytes(&self, from: impl Into<Source>, tag: impl Into<Tag>) -> RecvBytes {
         RecvBytes(self.allocating(from.into(), tag.into(), Datatype::slice_of::<u8>()))
     }
 
-    /// Waits for a message that fits, and describes it without receiving it.
+    /// Waits for a message that fits, and describes it without receiving it. Dropping it has no effect.
     #[track_caller]
     pub fn probe(&self, from: impl Into<Source>, tag: impl Into<Tag>) -> Probing {
         Probing(self.owning(Probe::new(from.into(), tag.into())))
@@ -268,6 +294,8 @@ impl Endpoint {
     ///
     /// It runs on this rank's background thread or inside other waiting operations, so it should not
     /// block or compute for long. A panic in it is passed on to whoever awaits the request.
+    ///
+    /// Dropping the request drops `future`.
     #[track_caller]
     pub fn start<T: Send + 'static>(
         &self,
@@ -277,6 +305,8 @@ impl Endpoint {
     }
 
     /// [`send`](Self::send) as a request.
+    ///
+    /// If the request is dropped, the message still arrives whole.
     #[inline]
     #[track_caller]
     pub fn isend<T: Serialize + ?Sized>(&self, to: usize, tag: u32, value: &T) -> Request<()> {
@@ -284,6 +314,8 @@ impl Endpoint {
     }
 
     /// [`send_slice`](Self::send_slice) as a request, which owns the items.
+    ///
+    /// If the request is dropped, the message still arrives whole.
     #[inline]
     #[track_caller]
     pub fn isend_vec<T: Pod + Send>(&self, to: usize, tag: u32, items: Vec<T>) -> Request<()> {
@@ -291,6 +323,8 @@ impl Endpoint {
     }
 
     /// [`recv`](Self::recv) as a request.
+    ///
+    /// If the request is dropped, it takes nothing.
     #[inline]
     #[track_caller]
     pub fn irecv<T: DeserializeOwned + Send + 'static>(
@@ -303,6 +337,8 @@ impl Endpoint {
     }
 
     /// [`recv_vec`](Self::recv_vec) as a request.
+    ///
+    /// If the request is dropped, it takes nothing.
     #[inline]
     #[track_caller]
     pub fn irecv_vec<T: Pod + Send>(

@@ -68,6 +68,8 @@ impl Strided {
 
 impl Endpoint {
     /// Sends the items that `layout` picks, as a slice. They are copied at the call.
+    ///
+    /// If dropped after a poll, [it still arrives whole](crate::Endpoint#dropping-a-future).
     #[track_caller]
     pub fn send_strided<T: Pod + Send>(
         &self,
@@ -85,6 +87,8 @@ impl Endpoint {
     }
 
     /// Receives a slice into the places that `layout` picks.
+    ///
+    /// If dropped, [it takes nothing](crate::Endpoint#dropping-a-future).
     #[track_caller]
     pub fn recv_strided<T: Pod + Send>(
         &self,

@@ -88,6 +88,7 @@ pub(crate) struct Engine {
     /// Counts operations as they are made, polled or not. Racing threads may lose counts.
     made: Hint,
     pub crowded: bool,
+    has_few_neighbours: bool,
     /// By world rank.
     cards: Arc<[Bytes]>,
     pub heap: Option<Arc<dyn Heap>>,
@@ -112,12 +113,20 @@ impl Engine {
             bell,
             made: Hint::new(0),
             crowded: bootstrap.seat().crowded,
+            has_few_neighbours: bootstrap.seat().ranks_on_host <= 64,
             cards,
             heap,
             bootstrap,
             parent: Mutex::default(),
             farewell: Default::default(),
         }
+    }
+
+    /// For copies that the user has not asked for. A rank keeps a descriptor for each heap that it has had a
+    /// block from, so on a host of many ranks there are none.
+    #[inline]
+    pub fn heap_for_copies(&self) -> Option<&dyn Heap> {
+        self.heap.as_deref().filter(|_| self.has_few_neighbours)
     }
 
     pub fn credentials(&self) -> &Credentials {

@@ -103,11 +103,7 @@ fn copy_in_block(on: &Channel, state: &mut State, to: PeerId, bytes: &[u8]) -> O
     const LENGTHS: RangeInclusive<usize> = 32 << 10..=1 << 20;
     let peer = state.peers.get(to);
     let suits = on.engine.crowded && !peer.slow_to_poll && LENGTHS.contains(&bytes.len());
-    // A rank keeps a descriptor for each heap that it has had a block from.
-    let is_few = || on.engine.bootstrap.seat().ranks_on_host <= 64;
-    let mut block = on.engine.heap.as_ref().filter(|_| suits && is_few())?.allocate(bytes.len())?;
-    crate::raw::copy(block.bytes_mut(), bytes);
-    Some(Owned::Block(block))
+    on.engine.heap_for_copies().filter(|_| suits)?.copy_of(bytes).map(Owned::Block)
 }
 
 pub(crate) struct Transmit<P> {

@@ -12,6 +12,15 @@ pub trait Heap: Send + Sync + 'static {
     fn allocate(&self, len: usize) -> Option<Box<dyn Block>>;
 }
 
+impl dyn Heap {
+    #[inline]
+    pub(crate) fn copy_of(&self, bytes: &[u8]) -> Option<Box<dyn Block>> {
+        let mut block = self.allocate(bytes.len())?;
+        crate::raw::copy(block.bytes_mut(), bytes);
+        Some(block)
+    }
+}
+
 /// Memory that is freed when its last holder drops it.
 pub trait Block: Any + Send + Sync {
     /// The contents.

@@ -132,12 +132,16 @@ async fn totals<T: Pod + Send + Sync>(
 /// a [`Comm`](crate::Comm) do. Data only crosses between the groups: each gets what the other gave.
 impl InterComm {
     /// Finishes once every rank of both groups has entered it.
+    ///
+    /// Dropping it unfinished [fails it on every rank](crate::Comm#collectives).
     #[track_caller]
     pub fn barrier(&self) -> impl Future<Output = Result<()>> + Send + use<> {
         run!(call = Call::plain_on(&self.both, Kind::Barrier) => dispatch::barrier(call).await)
     }
 
     /// Gives the other group the root's value. The root's group gets `None`.
+    ///
+    /// Dropping it unfinished [fails it on every rank](crate::Comm#collectives).
     #[track_caller]
     pub fn broadcast<T>(
         &self,
@@ -158,6 +162,8 @@ impl InterComm {
     }
 
     /// Gives each rank of the other group its one of the root's values. The root's group gets `None`.
+    ///
+    /// Dropping it unfinished [fails it on every rank](crate::Comm#collectives).
     #[track_caller]
     pub fn scatter<T>(
         &self,
@@ -175,6 +181,8 @@ impl InterComm {
     }
 
     /// Gives the root the other group's values, in rank order. The root's group passes `None`.
+    ///
+    /// Dropping it unfinished [fails it on every rank](crate::Comm#collectives).
     #[track_caller]
     pub fn gather<T>(
         &self,
@@ -195,6 +203,8 @@ impl InterComm {
     }
 
     /// Gives the root the reduction of the other group's values. The root's group passes `None`.
+    ///
+    /// Dropping it unfinished [fails it on every rank](crate::Comm#collectives).
     #[track_caller]
     pub fn reduce<T, F>(
         &self,
@@ -217,6 +227,8 @@ impl InterComm {
     }
 
     /// Gives every rank the reduction of the other group's values.
+    ///
+    /// Dropping it unfinished [fails it on every rank](crate::Comm#collectives).
     #[track_caller]
     pub fn all_reduce<T, F>(
         &self,
@@ -234,6 +246,8 @@ impl InterComm {
     }
 
     /// Gives every rank the other group's values, in rank order.
+    ///
+    /// Dropping it unfinished [fails it on every rank](crate::Comm#collectives).
     #[track_caller]
     pub fn all_gather<T>(&self, value: T) -> impl Future<Output = Result<Vec<T>>> + Send + use<T>
     where
@@ -247,6 +261,8 @@ impl InterComm {
     }
 
     /// Sends each remote rank its one of `values`, and returns what each sent to this one.
+    ///
+    /// Dropping it unfinished [fails it on every rank](crate::Comm#collectives).
     #[track_caller]
     pub fn all_to_all<T>(&self, values: Vec<T>) -> impl Future<Output = Result<Vec<T>>> + Send + use<T>
     where
@@ -261,6 +277,8 @@ impl InterComm {
     }
 
     /// Copies the root's `items` into those of the other group.
+    ///
+    /// Dropping it unfinished [fails it on every rank](crate::Comm#collectives).
     #[track_caller]
     pub fn broadcast_into<'a, T: Pod + Send>(
         &self,
@@ -276,6 +294,8 @@ impl InterComm {
 
     /// Fills the other group's `into` with equal pieces of the root's `items`. A slice that a rank does not
     /// use may be empty, here and below.
+    ///
+    /// Dropping it unfinished [fails it on every rank](crate::Comm#collectives).
     #[track_caller]
     pub fn scatter_into<'a, T: Pod + Send + Sync>(
         &self,
@@ -291,6 +311,8 @@ impl InterComm {
     }
 
     /// Collects the other group's `items` in the root's `into`.
+    ///
+    /// Dropping it unfinished [fails it on every rank](crate::Comm#collectives).
     #[track_caller]
     pub fn gather_into<'a, T: Pod + Send + Sync>(
         &self,
@@ -306,6 +328,8 @@ impl InterComm {
     }
 
     /// Combines the other group's `items` into the root's `into`.
+    ///
+    /// Dropping it unfinished [fails it on every rank](crate::Comm#collectives).
     #[track_caller]
     pub fn reduce_into<'a, T, F>(
         &self,
@@ -329,6 +353,8 @@ impl InterComm {
     }
 
     /// Combines the other group's `items` into every rank's `into`.
+    ///
+    /// Dropping it unfinished [fails it on every rank](crate::Comm#collectives).
     #[track_caller]
     pub fn all_reduce_into<'a, T, F>(
         &self,
@@ -347,6 +373,8 @@ impl InterComm {
     }
 
     /// Combines the other group's `items`, and gives local rank `r` the next `counts[r]` of the results.
+    ///
+    /// Dropping it unfinished [fails it on every rank](crate::Comm#collectives).
     #[track_caller]
     pub fn reduce_scatter_into<'a, T, F>(
         &self,
@@ -374,6 +402,8 @@ impl InterComm {
     }
 
     /// Collects the other group's `items` in every rank's `into`.
+    ///
+    /// Dropping it unfinished [fails it on every rank](crate::Comm#collectives).
     #[track_caller]
     pub fn all_gather_into<'a, T: Pod + Send + Sync>(
         &self,
@@ -393,6 +423,8 @@ impl InterComm {
     }
 
     /// Sends each remote rank its equal piece of `items`, and fills `into` with theirs for this rank.
+    ///
+    /// Dropping it unfinished [fails it on every rank](crate::Comm#collectives).
     #[track_caller]
     pub fn all_to_all_into<'a, T: Pod + Send + Sync>(
         &self,

@@ -62,14 +62,12 @@ where
         let known = all.iter().flatten().flat_map(|(_, failed)| failed).copied();
         let (failed, mut flags) =
             (std::collections::BTreeSet::from_iter(absent.chain(known)), all.into_iter());
-        let mut and = |side: &Range<usize>| {
+        let and = |side: &Range<usize>| {
             flags.by_ref().take(side.len()).flatten().map(|(flag, _)| flag).reduce(T::bitand)
         };
-        // Wrapped, since the encoding cannot tell `Some(None)` from `None`.
-        (Vec::from_iter(sides.iter().map(|side| and(side).map(|flag| (flag,)))), Vec::from_iter(failed))
+        (Vec::from_iter(sides.iter().map(and)), Vec::from_iter(failed))
     };
-    let (flags, failed) = agree(call, &mine, decide, false).await?;
-    Ok((flags.into_iter().map(|flag| flag.map(|(flag,)| flag)).collect(), failed))
+    agree(call, &mine, decide, false).await
 }
 
 /// The ranks that go on.

@@ -13,6 +13,8 @@ use crate::{Comm, InterComm, Result};
 impl InterComm {
     /// One communicator of both groups, each in its order. All ranks of a group pass the same `high`, and
     /// the group that passes `false` comes first. If both pass the same, all agree on one of the two orders.
+    ///
+    /// Dropping it unfinished [fails it on every rank](crate::Comm#collectives).
     #[track_caller]
     pub fn merge(&self, high: bool) -> impl Future<Output = Result<Comm>> + Send + use<> {
         let sides = self.sides();
@@ -29,6 +31,8 @@ impl InterComm {
     }
 
     /// Another intercommunicator of the same groups.
+    ///
+    /// Dropping it unfinished [fails it on every rank](crate::Comm#collectives).
     #[track_caller]
     pub fn duplicate(&self) -> impl Future<Output = Result<InterComm>> + Send + use<> {
         let (local, remote, is_first) = (self.group(), self.remote_group(), self.is_first());
@@ -41,6 +45,8 @@ impl InterComm {
 
     /// Pairs the ranks of each `color` with those of the remote group that gave the same, ordered as by
     /// [`Comm::split`]. A rank whose color is `None`, or is not used on the other side, gets `None`.
+    ///
+    /// Dropping it unfinished [fails it on every rank](crate::Comm#collectives).
     #[track_caller]
     pub fn split<C: TryInto<i64>, K: TryInto<i64>>(
         &self,

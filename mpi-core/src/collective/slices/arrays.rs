@@ -31,6 +31,8 @@ impl<'a, T: Pod, D: Dimension> Packed<'a, T, D> {
 /// Items are paired in row-major order, so ranks may differ in layout, or make the call on a slice.
 impl Comm {
     /// [`broadcast_into`](Self::broadcast_into) on a view.
+    ///
+    /// Dropping it unfinished [fails it on every rank](crate::Comm#collectives).
     #[track_caller]
     pub fn broadcast_array<'a, T, D, A>(
         &self,
@@ -50,6 +52,8 @@ impl Comm {
     }
 
     /// [`all_reduce_in_place`](Self::all_reduce_in_place) on a view.
+    ///
+    /// Dropping it unfinished [fails it on every rank](crate::Comm#collectives).
     #[track_caller]
     pub fn all_reduce_array<'a, T, D, A, F>(
         &self,

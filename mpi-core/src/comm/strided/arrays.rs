@@ -18,6 +18,8 @@ fn fill<T: Pod, D: Dimension>(view: ArrayViewMut<'_, T, D>, packed: &[T]) {
 /// of its items in row-major order, so the two sides may differ in layout. The shape is not sent.
 impl Endpoint {
     /// Sends the items of `array`. They are copied at the call.
+    ///
+    /// If dropped after a poll, [it still arrives whole](crate::Endpoint#dropping-a-future).
     #[track_caller]
     pub fn send_array<'a, T: Pod + Send, D: Dimension>(
         &self,
@@ -31,6 +33,8 @@ impl Endpoint {
     }
 
     /// Receives a slice into the first items of `array`. [`Status::count`] says how many came.
+    ///
+    /// If dropped, [it takes nothing](crate::Endpoint#dropping-a-future).
     #[track_caller]
     pub fn recv_array_into<'a, T: Pod + Send, D: Dimension>(
         &self,
@@ -69,6 +73,8 @@ impl<T: Pod, D: Dimension> Field<T> for ArrayViewMut<'_, T, D> {
 impl<const N: usize> CartComm<N> {
     /// [`exchange_halo`](Self::exchange_halo) on an `ndarray` view. Its first `N` axes are the grid's;
     /// any further ones, such as a cell's components, have no ghost cells.
+    ///
+    /// If it is dropped unfinished, the neighbours' go on waiting.
     #[track_caller]
     pub fn exchange_array_halo<'a, T: Pod + Send, D: Dimension>(
         &self,
