@@ -36,6 +36,14 @@ struct Dynamic;
 #[doc = include_str!("../docs/checkpoints.md")]
 struct Checkpoints;
 
+#[cfg(all(doctest, feature = "ndarray"))]
+#[doc = include_str!("../docs/guide.md")]
+struct Guide;
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/launcher.md")]
+struct Launcher;
+
 mod background;
 pub mod conformance;
 #[doc(hidden)]
