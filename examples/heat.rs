@@ -122,16 +122,12 @@ impl Checkpoint for Block {
 }
 
 /// Gives each inner cell of `next` the mean of its four neighbours in the middle one of three `rows`.
-// As a function of its own, it tells the compiler that the slices do not overlap.
-#[inline(never)]
 fn relax(next: &mut [f64], rows: &[f64]) {
-    // Slices of one length need no checks of their bounds, so the loop runs on vectors.
-    let (columns, len) = (next.len(), next.len() - 2);
-    let (up, right, down) = (&rows[1..][..len], &rows[columns + 2..][..len], &rows[2 * columns + 1..][..len]);
-    let (mut left, mut middle) = (rows[columns], rows[columns + 1]);
-    for (at, next) in next[1..][..len].iter_mut().enumerate() {
-        *next = 0.25 * (up[at] + down[at] + left + right[at]);
-        (left, middle) = (middle, right[at]);
+    let columns = next.len();
+    let (up, middle, down) = (&rows[1..columns], &rows[columns..2 * columns], &rows[2 * columns + 1..]);
+    // Zipped slices need no checks of their bounds, so the loop runs on vectors.
+    for (((next, up), down), [left, _, right]) in next[1..].iter_mut().zip(up).zip(down).zip(middle.array_windows()) {
+        *next = 0.25 * (up + down + left + right);
     }
 }
 

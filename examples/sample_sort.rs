@@ -20,7 +20,8 @@ async fn main(world: Comm) -> anyhow::Result<()> {
     let started = Instant::now();
     let keys = sample_sort(&world, keys).await?;
     let most = world.all_reduce(keys.len(), op::max).await?;
-    let elapsed = started.elapsed();
+    // Where ranks share cores, some have done much of their work before others start their clocks.
+    let elapsed = world.all_reduce(started.elapsed(), Ord::max).await?;
 
     // A scan looks past ranks that were left with no keys, which asking the previous rank would not.
     let largest_below = world.exclusive_scan(keys.last().copied().unwrap_or(0), op::max).await?;

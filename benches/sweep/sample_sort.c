@@ -101,6 +101,7 @@ int main(int argument_count, char **words) {
   keys = merge(runs, realloc(keys, held * sizeof(Key)), their_starts, ranks);
   MPI_Allreduce(&held, &most, 1, MPI_INT, MPI_MAX, WORLD);
   double elapsed = MPI_Wtime() - began;
+  MPI_Allreduce(MPI_IN_PLACE, &elapsed, 1, MPI_DOUBLE, MPI_MAX, WORLD);
 
   for (long at = 1; at < held; at++)
     if (keys[at - 1] > keys[at]) MPI_Abort(WORLD, 1);
