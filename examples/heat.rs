@@ -126,7 +126,9 @@ fn relax(next: &mut [f64], rows: &[f64]) {
     let columns = next.len();
     let (up, middle, down) = (&rows[1..columns], &rows[columns..2 * columns], &rows[2 * columns + 1..]);
     // Zipped slices need no checks of their bounds, so the loop runs on vectors.
-    for (((next, up), down), [left, _, right]) in next[1..].iter_mut().zip(up).zip(down).zip(middle.array_windows()) {
+    for (((next, up), down), [left, _, right]) in
+        next[1..].iter_mut().zip(up).zip(down).zip(middle.array_windows())
+    {
         *next = 0.25 * (up + down + left + right);
     }
 }

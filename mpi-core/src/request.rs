@@ -133,7 +133,11 @@ impl<T> Future for Request<T> {
                 outcome.take().expect("a request was polled after it had finished")
             }
             Progress::Reclaimed(future) => ready!(crate::sync::lock(future).as_mut().poll(cx)),
-            Progress::Running { task, wait: None, .. } if let Some(outcome) = task.hasten() => outcome,
+            Progress::Running { task, channel, wait: None, .. }
+                if let Some(outcome) = task.hasten(&channel.engine) =>
+            {
+                outcome
+            }
             Progress::Running { task, channel, wait, source, .. } => {
                 if !task.is_done() {
                     let driving = wait.get_or_insert_with(|| {

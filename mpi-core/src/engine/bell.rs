@@ -13,7 +13,7 @@ use std::time::Duration;
 
 /// How often the background thread checks that some task still drives the engine. It takes over at
 /// the second check after the last task left.
-#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Pace {
     /// Every link sleeps, and will wake it.
     Asleep,

@@ -64,7 +64,7 @@ pub(crate) use sink::{BufferSink, Sink, SliceSink, StoredSink, ValueSink, VecSin
 pub(crate) use standing::{DISCONNECTED, REVOKED};
 pub(crate) use state::State;
 use tasks::awaited;
-pub(crate) use tasks::{Task, driven};
+pub(crate) use tasks::{Task, driven, let_awaiter_come};
 pub(crate) use wait::{Operation, Spin, Wait};
 pub(crate) use waiters::{About, Deed, WaiterId};
 

@@ -23,9 +23,7 @@ impl Probe {
     #[track_caller]
     pub fn look(self, on: &Channel) -> Result<Option<Status>> {
         let source = std::panic::Location::caller();
-        if on.engine.bell.is_unattended() {
-            on.engine.keep_house();
-        }
+        on.engine.attend();
         on.engine.with(|state| {
             state.last_call = Some(source);
             if state.closed {

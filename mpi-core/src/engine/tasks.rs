@@ -40,6 +40,19 @@ pub(super) fn awaited() -> bool {
     POLLER.with(Cell::get) == Poller::Awaiter
 }
 
+/// Returns `Pending` once inside a request that nobody awaits yet. Its awaiter may be about to come, and unlike
+/// a driver may spin.
+pub(crate) fn let_awaiter_come() -> impl Future<Output = ()> {
+    let mut is_first = true;
+    std::future::poll_fn(move |cx| {
+        if std::mem::take(&mut is_first) && POLLER.with(Cell::get) == Poller::Driver {
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
+        }
+        Poll::Ready(())
+    })
+}
+
 #[inline(always)]
 fn as_poller<R>(poller: Poller, poll: impl FnOnce() -> R) -> R {
     struct Restore(Poller);
@@ -149,7 +162,8 @@ impl<T> Task<T> {
     /// Polls the future out of turn, unless another thread is doing so. Mostly its message is the next on the
     /// link, and then nothing has to be queued or woken.
     #[inline]
-    pub fn hasten(&self) -> Option<T> {
+    pub fn hasten(&self, engine: &Engine) -> Option<T> {
+        engine.attend();
         let mut work = self.work.try_lock().ok().filter(|work| work.awaiter.is_none() && !driven())?;
         work.poll(Poller::Awaiter)?;
         self.done.store(true, Ordering::Relaxed);

@@ -188,8 +188,12 @@ impl<'a> Vigil<'a> {
         (now, now - *began, now - *last_move)
     }
 
-    fn has_been_busy(&mut self, state: &State) -> bool {
-        // A future that has been woken may be in this task, and its link waits for it only briefly.
+    fn has_been_busy(&mut self, state: &mut State) -> bool {
+        // A future that has been woken may be in this task, and its link waits for it only briefly. One round on
+        // a slow link can take longer than that.
+        if state.waiters.woken() > 0 && self.link.is_some_and(|link| state.peers.get(link).slow_to_poll) {
+            return true;
+        }
         let turn = if state.waiters.woken() > 0 { TURN } else { BUSY_TURN };
         // The first rounds are spared the clock, since most waits end in them.
         self.rounds > 4 && self.look_at_clock(state).1 >= turn
@@ -269,8 +273,16 @@ impl State {
 }
 
 impl Engine {
+    /// Tells the background thread that a task is here.
+    #[inline(always)]
+    pub(crate) fn attend(&self) {
+        if self.bell.is_unattended() {
+            self.keep_house();
+        }
+    }
+
     #[cold]
-    pub(super) fn keep_house(&self) {
+    fn keep_house(&self) {
         if !driven() {
             self.with(|state| state.keep_house(None));
             self.bell.requests.run();

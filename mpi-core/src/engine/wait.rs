@@ -356,9 +356,7 @@ impl<H: Deref<Target = Channel>, O: Operation> Future for Wait<H, O> {
         }
         let (on, operation) = (&*this.on, &mut this.operation);
         let engine = &*on.engine;
-        if engine.bell.is_unattended() {
-            engine.keep_house();
-        }
+        engine.attend();
         let (mut must_yield, mut deferred) = (false, None);
         let finished = engine.with(
             #[inline(always)]
