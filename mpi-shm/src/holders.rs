@@ -21,6 +21,6 @@ impl Holders {
     /// Returns true for the last holder, which has to free the block.
     pub fn leave(&self) -> bool {
         // Release, and Acquire: [last reader].
-        self.0.fetch_update(Ordering::Release, Ordering::Acquire, |others| others.checked_sub(1)).is_err()
+        self.0.try_update(Ordering::Release, Ordering::Acquire, |others| others.checked_sub(1)).is_err()
     }
 }

@@ -119,7 +119,7 @@ async fn silence_is_borne_without_end_only_on_the_peers_own_host() {
 async fn a_rank_listens_where_it_is_told() {
     let job = Credentials::of_new_job().unwrap();
     let (_, default) = start(TcpTransport::default(), job.clone()).await;
-    assert!(matches!(default[..], [only] if only.ip().is_loopback()));
+    std::assert_matches!(default[..], [only] if only.ip().is_loopback());
 
     let (_first, taken) = start(TcpTransport::default().interface("nowhere0,127.0.0.0/8"), job.clone()).await;
     let port = taken[0].port();

@@ -123,7 +123,7 @@ fn a_dropped_future_fails_the_snapshot() {
 fn a_rank_that_drops_its_checkpointer_and_goes_on_fails_the_snapshot() {
     let directory = scratch();
     job(2, async |world| {
-        let checkpoints = Some(saving(&world, &directory).await?).filter(|_| world.rank() == 0);
+        let checkpoints = (world.rank() == 0).then_some(saving(&world, &directory).await?);
         if let Some(mut checkpoints) = checkpoints {
             assert_fails(checkpoints.save(&()).await, "rank 1 has dropped its checkpointer");
         }

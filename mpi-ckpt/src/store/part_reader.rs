@@ -143,7 +143,7 @@ impl PartReader {
         }
         let mut packed = vec![0; stored as usize];
         fetch(&mut packed)?;
-        let is_whole = lz4_flex::decompress_into(&packed, into).is_ok_and(|len| len == into.len());
+        let is_whole = lz4_flex::block::decompress_into(&packed, into).is_ok_and(|len| len == into.len());
         if is_whole {
             Ok(())
         } else {

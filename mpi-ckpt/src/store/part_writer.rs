@@ -82,8 +82,10 @@ impl PartWriter {
     }
 
     fn write_chunk(&mut self, chunk: &[u8]) -> io::Result<()> {
-        let packed =
-            self.compress.then(|| lz4_flex::compress(chunk)).filter(|packed| packed.len() < chunk.len());
+        let packed = self
+            .compress
+            .then(|| lz4_flex::block::compress(chunk))
+            .filter(|packed| packed.len() < chunk.len());
         let (stored, file) = (packed.as_deref().unwrap_or(chunk), self.take_file()?);
         let entry = self.index.entries.last_mut().expect("an entry is being written");
         entry.chunks.push((stored.len() as u32, checksum(stored)));

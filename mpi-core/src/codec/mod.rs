@@ -26,7 +26,7 @@ use smallvec::SmallVec;
 use std::{fmt, io};
 
 /// A value's bytes. Most are short.
-pub(crate) type Encoding = SmallVec<[u8; 64]>;
+pub(crate) type Encoding = SmallVec<u8, 64>;
 
 /// Why a value could not be encoded or decoded. It is one word, since every item returns a result.
 #[derive(Debug)]

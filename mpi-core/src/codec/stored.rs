@@ -40,7 +40,7 @@ impl Stored {
     pub fn into_private(self) -> Encoding {
         match self {
             Self::Private(bytes) => bytes,
-            Self::Shared(block) => Encoding::from_slice(block.bytes()),
+            Self::Shared(block) => Encoding::from(block.bytes()),
         }
     }
 
@@ -73,7 +73,7 @@ impl<'a> Growing<'a> {
             return Stored::Private(tail);
         }
         self.append([&tail[..]].into_iter());
-        self.block.map_or_else(|| Stored::Private(Encoding::from_vec(self.private)), Stored::Shared)
+        self.block.map_or_else(|| Stored::Private(Encoding::from(self.private)), Stored::Shared)
     }
 
     fn append<'b>(&mut self, pieces: impl Iterator<Item = &'b [u8]> + Clone) -> usize {

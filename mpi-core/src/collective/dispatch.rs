@@ -61,7 +61,7 @@ async fn broadcast_or_announce(call: &Call, root: usize, mut bytes: Encoding) ->
         return Ok(first);
     }
     if call.place().0 != root {
-        bytes = Encoding::from_vec(zeroed_vec(call.decode(&first)?)?);
+        bytes = Encoding::from(zeroed_vec(call.decode(&first)?)?);
     }
     broadcast(call, root, &mut bytes).await.map(|()| bytes)
 }

@@ -75,7 +75,7 @@ async fn reduce_through_rank_0(
         _ => tree::direct(call, Some(0), operand).await?,
     }
     match (call.place().0, root) {
-        (0, None) => broadcast_any(call, 0, Encoding::from_slice(operand.bytes()?)).await.map(drop),
+        (0, None) => broadcast_any(call, 0, Encoding::from(operand.bytes()?)).await.map(drop),
         (_, None) => operand.replace(call, &broadcast_any(call, 0, Encoding::new()).await?),
         (0, Some(root @ 1..)) => call.send(root, operand.bytes()?).await,
         (rank @ 1.., Some(root)) if rank == root => operand.replace(call, &call.receive_any(0).await?),
@@ -119,7 +119,7 @@ fn reduce_in_segments<'a>(
         let (len, gets_result) = (own.unwrap_or(into).len(), root.is_none_or(|root| root == call.place().0));
         if algorithm == Algorithm::Halving {
             if !gets_result {
-                spare = Encoding::from_slice(own.unwrap_or(into));
+                spare = Encoding::from(own.unwrap_or(into));
             }
             let all = if gets_result { into } else { &mut spare[..] };
             own.filter(|_| gets_result).inspect(|own| all.copy_from_slice(own));

@@ -301,6 +301,8 @@ impl Endpoint {
         &self,
         future: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Request<T> {
+        // Otherwise the background thread would take the future from a caller who awaits it at once.
+        self.channel.engine.attend();
         Request::start(self, future.map(Outcome::from))
     }
 

@@ -107,7 +107,7 @@ impl State {
             }
             _ if len > WHOLE_PAYLOAD => Err(malformed("an overlong control frame")),
             kind => {
-                let payload = SmallVec::<[u8; 32]>::from_slice(frame.payload);
+                let payload = SmallVec::<u8, 32>::from(frame.payload);
                 peer.link.release();
                 self.obey(from, kind, &header, &payload).map(|owner| owner.is_none() || owner != me)
             }

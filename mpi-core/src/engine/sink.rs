@@ -182,10 +182,10 @@ impl Sink for ValueSink {
     #[inline]
     fn space(&mut self, _: &Channel, len: usize) -> Result<&mut [u8]> {
         if self.0.is_empty() {
-            self.0 = if len <= self.0.inline_size() {
-                Encoding::from_buf_and_len([0; 64], len)
+            self.0 = if len <= Encoding::inline_size() {
+                Encoding::inline_with_length([0; 64], len)
             } else {
-                Encoding::from_vec(zeroed_vec(len)?)
+                Encoding::from(zeroed_vec(len)?)
             };
         }
         Ok(&mut self.0)

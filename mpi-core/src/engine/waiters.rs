@@ -9,7 +9,7 @@ use std::task::{Wake, Waker};
 use std::time::Instant;
 
 pub(crate) type WaiterId = u32;
-pub(super) type Due = SmallVec<[Waker; 4]>;
+pub(super) type Due = SmallVec<Waker, 4>;
 
 /// A future that has seen this many operations come and go is a listener beside busier tasks.
 const OVERTAKEN_BY: u32 = 16;
@@ -242,10 +242,11 @@ impl Waiters {
     /// Has a value dropped once the lock is released, since its `Drop` may be the user's.
     pub fn drop_later<T: Send + Sync + 'static>(&mut self, value: Option<T>) {
         struct Keeper<T>(T);
+        #[expect(clippy::manual_noop_waker, reason = "it is there to be dropped")]
         impl<T> Wake for Keeper<T> {
             fn wake(self: Arc<Self>) {}
         }
-        self.due.extend(value.map(|value| Arc::new(Keeper(value)).into()));
+        self.due.extend(value.map(|value| Waker::from(Arc::new(Keeper(value)))));
     }
 
     #[inline(always)]

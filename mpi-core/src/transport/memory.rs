@@ -81,7 +81,7 @@ impl Drop for MemoryTransport {
 
 struct Queued {
     header: Header,
-    payload: SmallVec<[u8; 32]>,
+    payload: SmallVec<u8, 32>,
 }
 
 impl Queued {
@@ -138,7 +138,7 @@ impl Link for MemoryLink {
             return Sent::Full;
         }
         if !outgoing.closed {
-            let frame = Queued { header: *header, payload: SmallVec::from_slice(payload) };
+            let frame = Queued { header: *header, payload: SmallVec::from(payload) };
             outgoing.weight += frame.weight();
             outgoing.frames.push_back(frame);
         }

@@ -63,7 +63,7 @@ pub fn run_agent_if_asked() {
         served
     });
     if let Err(cause) = &served {
-        Failure::new(Failure::OF_LAUNCHER, format!("the agent on {} failed: {cause}", sys::host_name()))
+        _ = Failure::new(Failure::OF_LAUNCHER, format!("the agent on {} failed: {cause}", sys::host_name()))
             .report();
     }
     std::process::exit(served.is_err().into());

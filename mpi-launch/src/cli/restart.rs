@@ -79,7 +79,7 @@ impl Restart {
         let mut directories =
             recalled(recipe).filter(|&(option, _)| option == "wdir").map(|(_, it)| it.into());
         let section = |(command, ranks)| Section {
-            ranks: self.ranks.or(Some(ranks).filter(|_| is_counted)),
+            ranks: self.ranks.or(is_counted.then_some(ranks)),
             host: self.host.clone(),
             wdir: self.wdir.clone().or(directories.next()).or_else(|| Some(recipe.directory.clone().into())),
             env: Vec::new(),

@@ -62,9 +62,9 @@ pub fn list(folder: &Path, is_quick: bool) -> Result<ExitCode, String> {
         rows.push([snapshot.display().to_string(), state.into(), time, ranks, messages, size, command]);
     }
     drop(progress);
-    print(table(&rows).as_bytes())?;
+    let success = print(table(&rows).as_bytes())?;
     flaws.iter().for_each(|flaw| remark(flaw));
-    Ok(if flaws.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if flaws.is_empty() { success } else { ExitCode::FAILURE })
 }
 
 fn describe(manifest: Manifest) -> [String; 5] {

@@ -90,7 +90,11 @@ impl Recordings {
     pub(crate) fn add(&self, id: ProcessId, name: Name, host: &str, mut totals: Recording) {
         let store = &mut *self.store.lock().unwrap_or_else(PoisonError::into_inner);
         let (events, recorded) = (std::mem::take(&mut totals.events), store.ranks.entry(id).or_default());
-        let events = events.chunks_exact(size_of::<Event>()).map(bytemuck::pod_read_unaligned::<Event>);
+        let events = events
+            .as_chunks::<{ size_of::<Event>() }>()
+            .0
+            .iter()
+            .map(|&event| bytemuck::cast::<_, Event>(event));
         store.events += events.len();
         recorded.events.extend(events);
         recorded.former_traffic.append(&mut totals.former_traffic);

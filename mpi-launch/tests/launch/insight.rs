@@ -148,7 +148,7 @@ async fn rank(world: Comm) -> Result<()> {
             world.duplicate().await?.shrink().await?.barrier().await?;
         }
         ("bug_late", _) => {
-            let other = Some(world.duplicate().await?).filter(|_| rank == 0);
+            let other = (rank == 0).then_some(world.duplicate().await?);
             world.barrier().await?;
             for _ in 0..100 * other.iter().len() {
                 other.as_ref().unwrap().send(1, 6, &1u8).await?;

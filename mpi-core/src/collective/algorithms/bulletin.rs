@@ -30,7 +30,7 @@ pub fn all_gather<'a>(
     Box::pin(async move {
         let ((rank, size), mut in_place) = (call.place(), Encoding::new());
         let each = all.len() / size;
-        in_place.extend_from_slice(if mine.is_none() { &all[rank * each..][..each] } else { &[] });
+        in_place.extend_from_slice_copy(if mine.is_none() { &all[rank * each..][..each] } else { &[] });
         let place = |from, piece: &[u8]| place(call, &mut all[from * each..][..each], piece);
         swap(call, round, mine.unwrap_or(&in_place), None, place).await
     })
@@ -64,7 +64,7 @@ pub fn all_gather_any<'a>(
         let mut all_fit = true;
         let keep = |from, part: &[u8]| {
             all_fit &= !part.is_empty();
-            others.extend((from != call.place().0).then(|| Encoding::from_slice(part).into()));
+            others.extend((from != call.place().0).then(|| Encoding::from(part).into()));
             Ok(())
         };
         Ok(swap(call, round, unless_long(mine, LONGEST_POST), None, keep).await? && all_fit)
@@ -80,7 +80,7 @@ pub fn reduce<'a>(
     operand: &'a mut dyn Operand,
 ) -> Boxed<'a, bool> {
     Box::pin(async move {
-        let own = Encoding::from_slice(operand.bytes()?);
+        let own = Encoding::from(operand.bytes()?);
         let (mine, each) = terms
             .map_or((unless_long(&own, call.longest_posted_term()), None), |terms| (terms, Some(own.len())));
         let (mut forest, mut all_fit, mut is_spoilt) = (Forest::default(), mine.len() >= own.len(), false);

@@ -102,7 +102,7 @@ pub async fn reduce(call: &Call, operand: &mut dyn Operand) -> Result<()> {
     let ((host, count), mut forest, mut half) = (leaders.place(), Forest::default(), 1);
     for (from, &rank) in hosts(call).ranks[host].iter().enumerate() {
         let bytes =
-            if from == 0 { Encoding::from_slice(operand.bytes()?) } else { local.receive_any(from).await? };
+            if from == 0 { Encoding::from(operand.bytes()?) } else { local.receive_any(from).await? };
         forest.add(call, operand, rank..rank + 1, &bytes)?;
     }
     while host & half == 0 && half < count {

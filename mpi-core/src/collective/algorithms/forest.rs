@@ -10,7 +10,7 @@ use std::ops::Range;
 
 /// Subtrees in rank order, each with the ranks that it covers. No two are siblings.
 #[derive(Default)]
-pub struct Forest(SmallVec<[(Range<usize>, Encoding); 5]>);
+pub struct Forest(SmallVec<(Range<usize>, Encoding), 5>);
 
 impl Forest {
     /// Adds a subtree to the right of all others, and joins it with its siblings in `operand`. So the
@@ -34,7 +34,7 @@ impl Forest {
         }
         if ranks.len() < size {
             let bytes = if ranks.start == start { bytes } else { operand.bytes()? };
-            self.0.push((ranks, Encoding::from_slice(bytes)));
+            self.0.push((ranks, Encoding::from(bytes)));
         }
         Ok(())
     }
@@ -51,9 +51,7 @@ impl Forest {
         let theirs: Vec<(usize, usize, Bytes)> = decode(theirs).unwrap_or_default();
         call.require(!theirs.is_empty(), || "got a damaged part of a reduction".into())?;
         let mut all = std::mem::take(&mut self.0);
-        all.extend(
-            theirs.into_iter().map(|(start, end, bytes)| (start..end, Encoding::from_vec(bytes.into()))),
-        );
+        all.extend(theirs.into_iter().map(|(start, end, bytes)| (start..end, Vec::from(bytes).into())));
         all.sort_by_key(|(ranks, _)| ranks.start);
         all.into_iter().try_for_each(|(ranks, bytes)| self.add(call, operand, ranks, &bytes))
     }

@@ -147,7 +147,7 @@ pub async fn exchange_any<'a>(
         let (relayed, mut all) = (by_sender(call, &bundle), Vec::new());
         for from in senders {
             all.push(match relayed[from] {
-                Some(piece) => Encoding::from_slice(piece),
+                Some(piece) => Encoding::from(piece),
                 None => call.receive_any(from).await?,
             });
         }

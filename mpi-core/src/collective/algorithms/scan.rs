@@ -13,7 +13,7 @@ pub async fn scan(call: &Call, operand: &mut dyn Operand, inclusive: bool) -> Re
     // The totals of the blocks to the left, nearest first.
     let mut parts = Vec::new();
     if inclusive {
-        parts.push(Encoding::from_slice(operand.bytes()?));
+        parts.push(Encoding::from(operand.bytes()?));
     }
     let mut half = 1;
     while half < size {

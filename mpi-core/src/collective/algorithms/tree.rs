@@ -31,7 +31,7 @@ pub async fn direct(call: &Call, root: Option<usize>, operand: &mut dyn Operand)
     if let Some(root) = root.filter(|&root| root != rank) {
         return call.send(root, operand.bytes()?).await;
     }
-    let mine = Encoding::from_slice(operand.bytes()?);
+    let mine = Encoding::from(operand.bytes()?);
     let evaluate = async {
         let mut forest = Forest::default();
         for from in 0..size {

@@ -26,7 +26,7 @@ const NAME_WORDS: usize = if cfg!(mpi_loom) { 2 } else { 32 };
 const BODY_WORDS: usize = LONGEST_POST / WORD + NAME_WORDS;
 
 /// Where a post's bytes are copied to be used.
-pub type Scratch = SmallVec<[u64; 8]>;
+pub type Scratch = SmallVec<u64, 8>;
 
 #[derive(Clone, Copy)]
 pub struct Slots<'a> {
@@ -144,7 +144,7 @@ impl<'a> Slots<'a> {
     pub fn read_or_ask(&self, round: Round, from: usize) -> Option<Post<'a>> {
         let slot = self.slot(round, from);
         let ask = |word: u64| (word as u32 != round.number).then_some(word | joined(0, 1 << self.rank));
-        slot.head[0].fetch_update(Relaxed, Acquire, ask).is_err().then_some(slot) // [announce]
+        slot.head[0].try_update(Relaxed, Acquire, ask).is_err().then_some(slot) // [announce]
     }
 
     /// A rank that sent to all has not taken the question down.

@@ -114,7 +114,7 @@ where
 {
     let mut value = Value::new(value, operator);
     reducing::reduce(local, Some(0), &mut value, 0).await?;
-    value.bytes().map(Encoding::from_slice)
+    value.bytes().map(Encoding::from)
 }
 
 async fn totals<T: Pod + Send + Sync>(

@@ -72,7 +72,7 @@ async fn survive(mut comm: Comm, seed: u64, log: &RefCell<Vec<Decision>>) {
             result = comm.send_recv_into(next, &[0u8], previous, &mut [0], 0).await.map(drop);
         }
         if let Err(error) = &result {
-            assert!(matches!(error.kind(), ErrorKind::PeerFailed | ErrorKind::Revoked), "{error:?}");
+            std::assert_matches!(error.kind(), ErrorKind::PeerFailed | ErrorKind::Revoked, "{error:?}");
             revokes.then(|| comm.revoke());
         }
         let known = comm.failed_ranks();

@@ -66,7 +66,7 @@ fn a_huge_length_with_no_bytes_behind_it_allocates_nothing() {
         |world| vec![begin(world, 1 << 60, Mode::OFFERED), (Kind::Data.control(0), vec![0; 4096])],
         usize::MAX,
     );
-    assert!(matches!(error.kind(), ErrorKind::OutOfMemory | ErrorKind::PeerFailed), "{error}");
+    std::assert_matches!(error.kind(), ErrorKind::OutOfMemory | ErrorKind::PeerFailed, "{error}");
 }
 
 #[test]
