@@ -71,8 +71,8 @@ struct Block {
 impl Block {
     fn new(side: usize, extent: [Range<usize>; 2]) -> Self {
         let shape = extent.clone().map(|range| range.len() + 2);
-        let zeros = vec![0.0; shape[0] * shape[1]];
-        let mut block = Self { side, steps: 0, extent, shape, field: zeros.clone(), next_field: zeros };
+        let [field, next_field] = [(); 2].map(|()| vec![0.0; shape[0] * shape[1]]);
+        let mut block = Self { side, steps: 0, extent, shape, field, next_field };
         for (row, column) in cells(block.extent.clone()) {
             // A rough, lopsided start makes a misplaced ghost cell show in the very first step.
             let index = block.index(row, column);

@@ -19,6 +19,8 @@ const BUSY_YIELD: Duration = Duration::from_micros(500);
 /// About as many as cost what a sleep and a wake-up do.
 const YIELDS_PER_SLEEP: u8 = 20;
 const LONE_YIELDS: u8 = 8;
+/// More in a row than the ticks of background threads would explain.
+const SHARED_YIELDS: u8 = 4;
 /// There may be no free core, and a move takes some tens of microseconds.
 const BETWEEN_MOVES: Duration = Duration::from_millis(2);
 const MOST_SKIPPED_SPINS: u32 = 1024;
@@ -41,6 +43,7 @@ pub(super) struct Patience {
     /// When a yield last found the core shared, and when the thread may next change cores.
     shared_at: Option<Instant>,
     may_move_at: Instant,
+    shared_yields: u8,
 }
 
 impl Default for Patience {
@@ -58,6 +61,7 @@ impl Default for Patience {
             quiet_yields: 0,
             shared_at: None,
             may_move_at: Instant::now(),
+            shared_yields: 0,
         }
     }
 }
@@ -119,15 +123,24 @@ impl Patience {
         self.shared_at.is_some_and(|last| now < last + BETWEEN_MOVES / 10)
     }
 
-    /// Learns from a yield on a host that is not crowded, and says whether to try for another core.
-    pub fn should_move(&mut self, began: Instant, now: Instant) -> bool {
-        if !(LONE_YIELD..BUSY_YIELD).contains(&(now - began)) {
+    /// Learns from a yield on a host that is not crowded, and says whether to try for another core. Its length
+    /// proves nothing on a slow machine, and a move in error lands on a core where a rank computes. So the
+    /// kernel is asked whether the thread `has_lost_core`.
+    pub fn should_move(
+        &mut self,
+        began: Instant,
+        now: Instant,
+        has_lost_core: impl FnOnce() -> bool,
+    ) -> bool {
+        if !(LONE_YIELD..BUSY_YIELD).contains(&(now - began)) || !has_lost_core() {
+            self.shared_yields = 0;
             return false;
         }
+        self.shared_yields = if self.shares_core(now) { self.shared_yields.saturating_add(1) } else { 1 };
+        self.shared_at = Some(now);
         // Both ranks find it shared, and if both moved they would meet again.
         let is_drawn = BuildHasherDefault::<DefaultHasher>::new().hash_one(now).is_multiple_of(8);
-        let moves = self.shares_core(now) && now >= self.may_move_at && is_drawn;
-        self.shared_at = Some(now);
+        let moves = self.shared_yields >= SHARED_YIELDS && now >= self.may_move_at && is_drawn;
         self.may_move_at = if moves { now + BETWEEN_MOVES } else { self.may_move_at };
         moves
     }
@@ -170,5 +183,21 @@ impl Patience {
         if held_up_sibling {
             self.spins_to_skip = self.penalty;
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_run_of_yields_that_lose_the_core_leads_to_a_move() {
+        let moves = |loses_core: fn(u32) -> bool| {
+            let (mut patience, step) = (Patience::default(), 2 * LONE_YIELD);
+            let began = Instant::now();
+            (0..1000)
+                .any(|at| patience.should_move(began + at * step, began + (at + 1) * step, || loses_core(at)))
+        };
+        assert!(!moves(|_| false) && !moves(|at| at % 4 > 0) && moves(|_| true));
     }
 }

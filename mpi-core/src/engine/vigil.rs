@@ -236,7 +236,7 @@ impl<'a> Vigil<'a> {
         let began = Instant::now();
         yield_now();
         let now = Instant::now();
-        if self.engine.with(|state| state.patience.should_move(began, now)) {
+        if self.engine.with(|state| state.patience.should_move(began, now, crate::raw::has_lost_core)) {
             crate::raw::change_core();
         }
     }

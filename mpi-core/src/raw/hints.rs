@@ -23,6 +23,19 @@ pub(crate) fn expect_filling<T>(start: *const T, capacity: usize) {
     }
 }
 
+/// Whether another thread has been given this one's core since it last asked.
+pub(crate) fn has_lost_core() -> bool {
+    thread_local!(static SWITCHES: Cell<libc::c_long> = const { Cell::new(0) });
+    // SAFETY: all zeros is a valid `rusage`, which the call only fills in.
+    let switches = unsafe {
+        let mut usage = std::mem::zeroed::<libc::rusage>();
+        #[cfg(target_os = "linux")]
+        libc::getrusage(libc::RUSAGE_THREAD, &mut usage);
+        usage.ru_nivcsw
+    };
+    SWITCHES.replace(switches) != switches
+}
+
 /// Moves this thread to another of the cores that it may use, and leaves it free to use them all.
 pub(crate) fn change_core() {
     // SAFETY: all zeros is a valid set, the calls are given its size, and the core's number is within it.
