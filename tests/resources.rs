@@ -26,13 +26,13 @@ fn peak_mebibytes() -> usize {
 }
 
 on_both_transports! {
-    3 => waiting_ranks_sleep,
+    4 => waiting_ranks_sleep,
     16 => a_receive_that_a_timer_restarts_does_not_spin,
     2 => a_flood_slows_its_sender_and_keeps_its_order,
     2 => a_later_message_gets_past_a_sender_that_is_out_of_credit,
     2 => a_backlog_beyond_the_senders_credit_is_received_in_reverse,
     2 => failed_collectives_leave_nothing_behind,
- 2 => dropped_receives_leave_nothing_behind,
+    2 => dropped_receives_leave_nothing_behind,
     2 => buffers_that_go_one_way_come_back_to_their_heap,
 }
 
@@ -42,10 +42,13 @@ async fn waiting_ranks_sleep(world: Comm) -> Result<()> {
     match world.rank() {
         0 => {
             sleep(Duration::from_secs(2)).await;
-            tokio::try_join!(world.send(1, 0, &()), world.send(2, 0, &()), world.send(2, 1, &()))?;
+            for (to, tag) in [(1, 0), (2, 0), (2, 1), (3, 0), (3, 1)] {
+                world.send(to, tag, &()).await?;
+            }
         }
         1 => drop(world.recv::<()>(Any, Any).await?),
-        _ => drop(tokio::try_join!(world.recv::<()>(0, 0), world.irecv::<()>(0, 1))?),
+        2 => drop(tokio::try_join!(world.recv::<()>(0, 0), world.irecv::<()>(0, 1))?),
+        _ => drop(tokio::try_join!(world.recv::<()>(0, 0), world.recv::<()>(0, 1))?),
     }
     assert!(processor_time() - before < began.elapsed() / 100, "{:?} used", processor_time() - before);
     Ok(())

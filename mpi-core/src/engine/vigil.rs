@@ -48,7 +48,7 @@ pub(super) struct Vigil<'a> {
     moved_at_look: u64,
     /// A request has finished for a future that may share this one's task.
     sibling_ready: bool,
-    /// A future that has been woken may be waiting for this core.
+    /// A future that has been woken, or another rank, may be waiting for this core.
     makes_way: bool,
 }
 
@@ -220,6 +220,11 @@ impl<'a> Vigil<'a> {
         }
         let turn = if self.first.is_some() && !self.engine.crowded { FIRST_TURN } else { TURN };
         if role != Role::Driver || waiting >= turn || running >= BUSY_TURN {
+            // The arms of a `join!` can take turns as candidates, so that none gets to yield as the driver.
+            self.makes_way = self.engine.crowded && role != Role::Driver && self.first.is_none();
+            if self.makes_way {
+                state.patience.note_quiet_yield();
+            }
             Some(self.nudge(state))
         } else if self.engine.crowded {
             state.patience.note_quiet_yield();
