@@ -113,22 +113,20 @@ async fn a_column_travels_without_packing(world: Comm) -> Result<()> {
 
 #[async_mpi::test(ranks = 2)]
 async fn splitting_and_dropping_leaves_memory_flat(world: Comm) -> Result<()> {
-    let resident_pages = || {
-        std::fs::read_to_string("/proc/self/statm")
-            .unwrap()
-            .split(' ')
-            .nth(1)
-            .unwrap()
-            .parse::<usize>()
-            .unwrap()
+    // Without the program's code, whose pages come in as rare paths are taken.
+    let kibibytes = || {
+        let status = std::fs::read_to_string("/proc/self/status").unwrap();
+        let data =
+            status.lines().filter(|line| line.starts_with("RssAnon:") || line.starts_with("RssShmem:"));
+        data.map(|line| line.split_whitespace().nth(1).unwrap().parse::<usize>().unwrap()).sum::<usize>()
     };
     let mut before = 0;
     for cycle in 0..100_000 {
         if cycle == 2000 {
-            before = resident_pages();
+            before = kibibytes();
         }
         drop(world.split(0, cycle * world.rank() % 3).await?);
     }
-    assert!(resident_pages() < before + 128, "from {before} pages to {}", resident_pages());
+    assert!(kibibytes() < before + 512, "from {before} KiB to {}", kibibytes());
     Ok(())
 }

@@ -92,7 +92,9 @@ pub(crate) fn run(job: &Job) -> Result<(), Failure> {
             break outcome;
         }
     };
-    for signal in ENDING_SIGNALS.into_iter().filter(|&signal| !job.in_test && !sys::is_ignored(signal)) {
+    // A warning may be repeated at any time, and must not replace the status that asks for a requeue.
+    let stays = |signal| sys::is_ignored(signal) || runs.setup.signals().any(|warning| warning == signal);
+    for signal in ENDING_SIGNALS.into_iter().filter(|&signal| !job.in_test && !stays(signal)) {
         sys::restore_default_action(signal);
     }
     outcome.map_err(own)?.0

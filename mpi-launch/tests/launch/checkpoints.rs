@@ -327,6 +327,10 @@ fn sigterm_can_take_a_snapshot_first() {
             .iter()
             .filter(|_| reaches_all)
             .for_each(|(pid, _)| _ = kill_process(*pid, Signal::TERM));
+        wait_until("the end, under ever more warnings", || {
+            (0..10_000).filter(|_| reaches_all).for_each(|_| job.signal(Signal::TERM));
+            job.processes().is_empty().then_some(())
+        });
         job.end().failed(75, &[]);
         let [snapshot] = &site.snapshots()[..] else { panic!("{:?}", site.snapshots()) };
         assert_resumed(site.finish("", snapshot), snapshot);
