@@ -1,5 +1,6 @@
 //! Splits, groups, grids and strided data.
 
+mod common;
 #[path = "common/placement.rs"]
 mod placement;
 
@@ -114,12 +115,7 @@ async fn a_column_travels_without_packing(world: Comm) -> Result<()> {
 #[async_mpi::test(ranks = 2)]
 async fn splitting_and_dropping_leaves_memory_flat(world: Comm) -> Result<()> {
     // Without the program's code, whose pages come in as rare paths are taken.
-    let kibibytes = || {
-        let status = std::fs::read_to_string("/proc/self/status").unwrap();
-        let data =
-            status.lines().filter(|line| line.starts_with("RssAnon:") || line.starts_with("RssShmem:"));
-        data.map(|line| line.split_whitespace().nth(1).unwrap().parse::<usize>().unwrap()).sum::<usize>()
-    };
+    let kibibytes = || common::kibibytes("RssAnon") + common::kibibytes("RssShmem");
     let mut before = 0;
     for cycle in 0..100_000 {
         if cycle == 2000 {

@@ -15,10 +15,27 @@ on_both_transports! {
     1 => random_kills_leave_the_survivors_agreed,
     1 => a_pool_gives_a_dead_workers_task_to_another,
     1 => a_pool_works_while_its_results_wait,
+    1 => memory_that_the_dead_held_comes_back,
 }
 
 fn survivors() -> Command {
     Command::current().survive_failures(true)
+}
+
+async fn memory_that_the_dead_held_comes_back(world: Comm) -> Result<()> {
+    const BYTES: usize = 8 << 20;
+    if let Some(parent) = world.parent() {
+        let _held = parent.recv_buffer::<u8>(0, 0).await?;
+        die();
+    }
+    for _ in 0..6 {
+        let (child, mut buffer) = (world.spawn(0, survivors(), 1).await?, world.buffer::<u8>(BYTES)?);
+        buffer.fill(1);
+        child.send_buffer(0, 0, buffer).await?;
+        assert_eq!(child.recv::<()>(0, 0).await.unwrap_err().kind(), ErrorKind::PeerFailed);
+    }
+    assert!(common::kibibytes("RssShmem") < BYTES / 1024);
+    Ok(())
 }
 
 async fn a_death_is_an_error_until_it_is_acknowledged(world: Comm) -> Result<()> {

@@ -16,13 +16,7 @@ fn processor_time() -> Duration {
 
 /// Without the program's code, of which a debug build has over 10 MiB.
 fn peak_mebibytes() -> usize {
-    let status = std::fs::read_to_string("/proc/self/status").unwrap();
-    let kibibytes = |name| {
-        status
-            .lines()
-            .find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse::<usize>().ok())
-    };
-    (kibibytes("VmHWM:").unwrap() - kibibytes("RssFile:").unwrap()) / 1024
+    (common::kibibytes("VmHWM") - common::kibibytes("RssFile")) / 1024
 }
 
 on_both_transports! {

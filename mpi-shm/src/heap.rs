@@ -34,7 +34,7 @@ struct Free {
 impl Free {
     fn send_home(self) {
         // Its owner may never look again.
-        if self.segment.committed(self.at) > IDLE_BYTES {
+        if self.segment.is_retired() || self.segment.committed(self.at) > IDLE_BYTES {
             // SAFETY: the block is free, and in this process's hands.
             unsafe { self.segment.discard(self.at) };
         }
@@ -96,6 +96,10 @@ impl SharedHeap {
         Ok(segment)
     }
 
+    pub fn leave_retired(&self) {
+        lock(&self.0).leave_retired();
+    }
+
     /// Takes over a block that a peer has given away.
     pub fn adopt(&self, segment: Arc<Segment>, [_, at, len]: BlockHandle) -> io::Result<Box<dyn Block>> {
         let (at, len) = (at as usize, len as usize);
@@ -117,7 +121,20 @@ impl Heap for SharedHeap {
 }
 
 impl Pool {
+    fn leave_retired(&mut self) {
+        while let Some(place) = self.guests.iter().position(|guest| guest.segment.is_retired()) {
+            self.guests.remove(place).into_iter().for_each(Free::send_home);
+        }
+        if let Some(own) = self.own.take_if(|own| own.is_retired()) {
+            own.take_returned(|at| self.shelve(&own, at));
+            self.discard_idle(&own);
+            self.free.iter_mut().for_each(Vec::clear);
+            self.carved = HEADER_BYTES;
+        }
+    }
+
     fn take(&mut self, capacity: usize) -> Option<Free> {
+        self.leave_retired();
         if let Some(place) =
             self.guests.iter().rposition(|guest| guest.segment.capacity(guest.at) == capacity)
         {
@@ -146,8 +163,8 @@ impl Pool {
         if self.own.as_ref().is_some_and(|own| Arc::ptr_eq(own, &segment)) {
             return self.shelve(&segment, at);
         }
-        // As a guest it would keep its whole segment after that job has gone.
-        if segment.job != self.job {
+        // As a guest it would keep its whole segment after that job has gone, or the segment is retired.
+        if segment.job != self.job || segment.is_retired() {
             return Free { segment, at }.send_home();
         }
         self.guests.push_back(Free { segment, at });
@@ -162,13 +179,17 @@ impl Pool {
         }
     }
 
+    fn discard_idle(&mut self, own: &Segment) {
+        for &idle in self.free.iter().flatten().filter(|&&idle| own.committed(idle) > 0) {
+            // SAFETY: the block is free, and in this pool's hands.
+            unsafe { own.discard(idle) };
+        }
+        self.idle_bytes = 0;
+    }
+
     fn shelve(&mut self, own: &Segment, at: usize) {
         if self.idle_bytes > IDLE_BYTES {
-            for &idle in self.free.iter().flatten().filter(|&&idle| own.committed(idle) > 0) {
-                // SAFETY: the block is free, and in this pool's hands.
-                unsafe { own.discard(idle) };
-            }
-            self.idle_bytes = 0;
+            self.discard_idle(own);
         }
         self.idle_bytes += own.committed(at);
         self.free[own.capacity(at).ilog2() as usize].push(at);
@@ -192,8 +213,8 @@ pub(crate) struct SharedBlock {
 }
 
 impl SharedBlock {
-    pub fn handle(&self) -> BlockHandle {
-        [self.segment.id, self.at as u64, self.len as u64]
+    pub fn handle(&self, reference: u64) -> BlockHandle {
+        [reference, self.at as u64, self.len as u64]
     }
 }
 
@@ -262,7 +283,7 @@ mod tests {
             block.bytes_mut().fill(7);
             let shared = (&*block as &dyn Any).downcast_ref::<SharedBlock>().unwrap();
             let (segment, handle) =
-                (taker.map(shared.segment.file.try_clone().unwrap()).unwrap(), shared.handle());
+                (taker.map(shared.segment.file.try_clone().unwrap()).unwrap(), shared.handle(0));
             block.give_away();
             assert_eq!(taker.adopt(segment, handle).unwrap().bytes(), vec![7; len]);
         }

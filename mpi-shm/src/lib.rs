@@ -15,6 +15,7 @@ mod mapping;
 mod models;
 mod ring;
 mod segment;
+mod shown;
 mod sleeper;
 mod socket;
 mod stack;

@@ -5,7 +5,7 @@ use crate::holdoff::Holdoff;
 use crate::layout::Mapped;
 use crate::mapping::Mapping;
 use crate::ring::{INLINE_BYTES, Reader, Shape, Storage, Writer};
-use crate::segment::Segment;
+use crate::shown::{Incoming, Outgoing};
 use crate::socket;
 use crate::stores::Stores;
 use mpi_core::transport::{Block, BlockHandle, Frame, Haste, Header, Link, ProcessId, Seat, Sent};
@@ -33,8 +33,8 @@ pub(crate) struct ShmLink {
     heap: SharedHeap,
     /// The jobs of the two ends.
     jobs: [u64; 2],
-    /// The heap segments that both ends have.
-    segments: Vec<Arc<Segment>>,
+    outgoing: Outgoing,
+    incoming: Incoming,
 }
 
 impl ShmLink {
@@ -63,7 +63,8 @@ impl ShmLink {
             socket,
             heap,
             jobs: [seat.credentials.me.job(), peer.job()],
-            segments: Vec::new(),
+            outgoing: Outgoing::default(),
+            incoming: Incoming::default(),
         })
     }
 
@@ -97,16 +98,10 @@ impl ShmLink {
     }
 
     fn keep_segment(&mut self, file: Option<std::os::fd::OwnedFd>) -> io::Result<()> {
-        if let Some(segment) = file.map(|file| self.heap.map(file)).transpose()?
-            && self.segment(segment.id).is_none()
-        {
-            self.segments.push(segment);
+        if let Some(file) = file {
+            self.incoming.add(self.heap.map(file)?);
         }
         Ok(())
-    }
-
-    fn segment(&self, id: u64) -> Option<&Arc<Segment>> {
-        self.segments.iter().find(|segment| segment.id == id)
     }
 
     /// Empties the socket, and has `waker` woken when more comes.
@@ -192,21 +187,16 @@ impl Link for ShmLink {
 
     fn export(&mut self, block: &dyn Block) -> Option<BlockHandle> {
         let block = (block as &dyn Any).downcast_ref::<SharedBlock>()?;
-        if self.segment(block.segment.id).is_none() {
-            // A link never lets go of a segment, so those of third jobs would pile up as they come and go.
-            if !self.jobs.contains(&block.segment.job) {
-                return None;
-            }
-            socket::send_file(&self.socket, &block.segment.file).ok()?;
-            self.segments.push(block.segment.clone());
-        }
-        Some(block.handle())
+        // Those of third jobs would pile up as they come and go.
+        let may_show = self.jobs.contains(&block.segment.job);
+        let show = || may_show.then(|| socket::send_file(&self.socket, &block.segment.file).ok())?;
+        self.outgoing.reference(&block.segment, show).map(|reference| block.handle(reference))
     }
 
     fn import(&mut self, handle: BlockHandle) -> io::Result<Box<dyn Block>> {
         // A segment is sent before the first handle into it.
         loop {
-            if let Some(segment) = self.segment(handle[0]) {
+            if let Some(segment) = self.incoming.find(handle[0]) {
                 return self.heap.adopt(segment.clone(), handle);
             }
             match socket::receive(&self.socket) {
@@ -222,5 +212,10 @@ impl Link for ShmLink {
 impl Drop for ShmLink {
     fn drop(&mut self) {
         self.writer.close();
+        // A peer that is still running closes the ring before the socket.
+        if self.broken.is_some() && !self.reader.is_closed() {
+            self.outgoing.retire_all();
+            self.heap.leave_retired();
+        }
     }
 }

@@ -14,12 +14,19 @@ use std::os::fd::OwnedFd;
 /// The size of either header, and the alignment of a block's bytes.
 pub(crate) const HEADER_BYTES: usize = 128;
 
+#[cfg(not(mpi_loom))]
+const _: () = assert!(size_of::<SegmentHeader>() <= HEADER_BYTES);
+
 #[repr(C)]
 struct SegmentHeader {
     id: AtomicU64,
     job: AtomicU64,
     returned: ReturnStack,
+    retired: OwnLine,
 }
+
+#[repr(align(64))]
+struct OwnLine(AtomicU64);
 
 /// Only the block's holders use it.
 #[repr(C)]
@@ -66,6 +73,17 @@ impl Segment {
     fn header(&self) -> &SegmentHeader {
         // SAFETY: both constructors make sure that the mapping holds a header, which is all atomics.
         unsafe { &*self.mapping.start().cast() }
+    }
+
+    /// Nobody knows which blocks a dead process held. So their segment is used no further, and its memory
+    /// comes back once the living have let go of it. To see this late does no harm.
+    pub fn retire(&self) {
+        self.header().retired.0.store(1, Relaxed);
+    }
+
+    #[inline]
+    pub fn is_retired(&self) -> bool {
+        self.header().retired.0.load(Relaxed) != 0
     }
 
     /// Whether a block of `capacity` bytes could have its header at `at`.

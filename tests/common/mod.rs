@@ -85,3 +85,10 @@ impl Drop for Scratch {
         let _ = self.1.then(|| std::fs::remove_file(&self.0));
     }
 }
+
+/// A figure of this process's memory, by its name in `/proc/self/status`.
+pub fn kibibytes(name: &str) -> usize {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let line = status.lines().find(|line| line.starts_with(name)).unwrap();
+    line.split_whitespace().nth(1).unwrap().parse().unwrap()
+}

@@ -1,6 +1,5 @@
 //! Collectives against their serial definitions.
 
-use crate::Memory;
 use crate::dice::{length, noise, payload};
 use crate::tally::count_once;
 use async_mpi::{Bytes, Comm, ErrorKind, Result, op};
@@ -8,14 +7,11 @@ use fastrand::Rng;
 use futures::FutureExt;
 
 const LONGEST: usize = 1 << 20;
-/// No collective puts so little in a shared block.
-const LONGEST_COPIED: usize = 1 << 10;
 
-pub async fn several(comm: &Comm, mut dice: Rng, memory: Memory) -> Result<()> {
-    let longest = if memory == Memory::Shared { LONGEST } else { LONGEST_COPIED };
+pub async fn several(comm: &Comm, mut dice: Rng) -> Result<()> {
     for _ in 0..dice.usize(1..12) {
         let (own, dice, is_request) = (comm.clone(), dice.fork(), dice.u8(..4) == 0);
-        let call = async move { one(&own, dice, longest).await };
+        let call = async move { one(&own, dice, LONGEST).await };
         if is_request {
             comm.start(call).await?
         } else {

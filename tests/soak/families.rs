@@ -1,7 +1,7 @@
 //! Work on communicators that come and go: derived ones, and those with children, some of whom are killed.
 
 use crate::tally::count_once;
-use crate::{Memory, collectives, traffic};
+use crate::{collectives, traffic};
 use anyhow::{Result, ensure};
 use async_mpi::{Comm, Command, ErrorKind, InterComm};
 use fastrand::Rng;
@@ -13,14 +13,13 @@ struct Plan {
     seed: u64,
     /// Ranks of the merged communicator.
     doomed: Vec<usize>,
-    for_the_doomed: Memory,
 }
 
-async fn work(comm: &Comm, dice: &mut Rng, memory: Memory) -> async_mpi::Result<()> {
+async fn work(comm: &Comm, dice: &mut Rng) -> async_mpi::Result<()> {
     match dice.u8(..5) {
-        0 if memory == Memory::Shared => traffic::pass_buffers_round(comm, dice.fork()).await,
-        1 | 2 => traffic::exchange(comm, dice.fork(), memory).await,
-        _ => collectives::several(comm, dice.fork(), memory).await,
+        0 => traffic::pass_buffers_round(comm, dice.fork()).await,
+        1 | 2 => traffic::exchange(comm, dice.fork()).await,
+        _ => collectives::several(comm, dice.fork()).await,
     }
 }
 
@@ -33,14 +32,13 @@ pub async fn derive(comm: &Comm, mut dice: Rng) -> Result<()> {
     members.sort_by_key(|&rank| choices[rank].1);
     assert_eq!(half.all_gather(comm.rank()).await?, members);
     let mut other_dice = dice.fork();
-    tokio::try_join!(work(&twin, &mut dice, Memory::Shared), work(&half, &mut other_dice, Memory::Shared))?;
+    tokio::try_join!(work(&twin, &mut dice), work(&half, &mut other_dice))?;
     count_once(comm, "splits and duplicates", 2);
     Ok(())
 }
 
-/// The parents' side, who come first after the merge. With `for_the_doomed`, some children are killed.
-pub async fn spawn(world: &Comm, mut dice: Rng, for_the_doomed: Option<Memory>) -> Result<()> {
-    let (kills, for_the_doomed) = (for_the_doomed.is_some(), for_the_doomed.unwrap_or(Memory::Shared));
+/// The parents' side, who come first after the merge. With `kills`, some children are killed.
+pub async fn spawn(world: &Comm, mut dice: Rng, kills: bool) -> Result<()> {
     let (root, mut victims) = (dice.usize(..world.size()), Vec::from_iter(0..dice.usize(1..=3)));
     let children = world.spawn(root, Command::current().survive_failures(kills), victims.len()).await?;
     count_once(world, "spawned ranks", victims.len());
@@ -48,7 +46,7 @@ pub async fn spawn(world: &Comm, mut dice: Rng, for_the_doomed: Option<Memory>) 
     victims.truncate(if kills { dice.usize(1..=victims.len()) } else { 0 });
     let all = children.merge(false).await?;
     let doomed = Vec::from_iter(victims.iter().map(|child| world.size() + child));
-    let plan = all.broadcast(0, Some(Plan { seed: dice.u64(..), doomed, for_the_doomed })).await?;
+    let plan = all.broadcast(0, Some(Plan { seed: dice.u64(..), doomed })).await?;
     // Nobody leaves this before all have the plan, and unlike a barrier it outlasts a death.
     all.agree(true).await?;
     let kill = async {
@@ -71,11 +69,11 @@ pub async fn be_child(parent: InterComm) -> Result<()> {
 }
 
 async fn live_together(mut all: Comm, inter: &InterComm, plan: Plan) -> Result<()> {
-    let Plan { seed, doomed, for_the_doomed } = plan;
+    let Plan { seed, doomed } = plan;
     let (mut dice, first_rank) = (Rng::with_seed(seed), all.rank());
     let survivors = Vec::from_iter((0..all.size()).filter(|rank| !doomed.contains(rank)));
     while all.size() > survivors.len() {
-        let outcome = work(&all, &mut dice.fork(), for_the_doomed).await;
+        let outcome = work(&all, &mut dice.fork()).await;
         if let Err(error) = &outcome {
             let kinds = [ErrorKind::PeerFailed, ErrorKind::Revoked, ErrorKind::Poisoned];
             ensure!(kinds.contains(&error.kind()), "a death has caused {error:?}");
@@ -87,7 +85,7 @@ async fn live_together(mut all: Comm, inter: &InterComm, plan: Plan) -> Result<(
         }
     }
     assert_eq!(all.all_gather(first_rank).await?, survivors);
-    work(&all, &mut dice, Memory::Shared).await?;
+    work(&all, &mut dice).await?;
     if dice.bool() {
         derive(&all, dice.fork()).await?;
     }

@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 const COLUMNS: [&str; 6] = ["anonymous KiB", "shared KiB", "descriptors", "mappings", "threads", "zombies"];
 type Figures = [usize; COLUMNS.len()];
 
-/// No allowance grows with the length of the run, so a long one finds a small leak.
-const RANK_ALLOWANCE: Figures = [3072, 8192, 0, 16, 0, 0];
+/// No allowance grows with the length of the run, so a long one finds a small leak. A living communicator may keep
+/// a retired heap, and its descriptor.
+const RANK_ALLOWANCE: Figures = [3072, 8192, 2, 16, 0, 0];
 const AGENT_ALLOWANCE: Figures = [512, 0, 0, 4, 0, 0];
 /// The launcher is the test harness, in which the other transport's soak may be at any point.
 const LAUNCHER_ALLOWANCE: Figures = [2048, 0, 32, 32, 4, 1];
@@ -43,12 +44,13 @@ fn release_freed_memory() {
 /// The shared heap keeps up to 128 MiB of free blocks, which would hide a leak. This has it give them up.
 async fn empty_the_heap(world: &Comm) -> Result<()> {
     static CALLS: AtomicUsize = AtomicUsize::new(0);
-    // Small blocks take the place of the few that a rank keeps of other ranks'.
-    let (next, previous) =
-        ((world.rank() + 1) % world.size(), (world.rank() + world.size() - 1) % world.size());
-    let buffers = Vec::from_iter((0..16).map(|_| world.buffer::<u8>(4096)));
-    for buffer in buffers {
-        tokio::try_join!(world.send_buffer(next, 0, buffer?), world.recv_buffer::<u8>(previous, 0))?;
+    // Small blocks take the place of the few that a rank keeps of other ranks', and links let go of retired heaps.
+    let (rank, size) = (world.rank(), world.size());
+    for distance in 1..size {
+        let (next, previous) = ((rank + distance) % size, (rank + size - distance) % size);
+        for buffer in Vec::from_iter((0..16).map(|_| world.buffer::<u8>(4096))) {
+            tokio::try_join!(world.send_buffer(next, 0, buffer?), world.recv_buffer::<u8>(previous, 0))?;
+        }
     }
     world.barrier().await?;
     // A size that the heap has not seen makes it collect the blocks that others have returned.

@@ -52,14 +52,6 @@ enum Activity {
     Restore,
 }
 
-/// Whether work hands over blocks of shared memory. One whose holder is killed stays lost, so after the
-/// warm-up the doomed get only copies.
-#[derive(Clone, Copy, PartialEq, serde::Serialize, serde::Deserialize)]
-enum Memory {
-    Shared,
-    Copied,
-}
-
 /// One pass of the soak, which is shuffled each time.
 const MIX: [(Activity, usize); 8] = [
     (Activity::Traffic, 4),
@@ -78,7 +70,6 @@ struct Soak {
     dice: Rng,
     snapshots: Snapshots,
     rounds: u64,
-    for_the_doomed: Memory,
 }
 
 impl Soak {
@@ -107,12 +98,12 @@ impl Soak {
     async fn round(&mut self, activity: Activity) -> Result<()> {
         let (world, dice) = (&self.world, self.dice.fork());
         match activity {
-            Activity::Traffic => traffic::exchange(world, dice, Memory::Shared).await?,
-            Activity::Collectives => collectives::several(world, dice, Memory::Shared).await?,
+            Activity::Traffic => traffic::exchange(world, dice).await?,
+            Activity::Collectives => collectives::several(world, dice).await?,
             Activity::DroppedCollective => collectives::drop_one(world, dice).await?,
             Activity::Derived => families::derive(world, dice).await?,
-            Activity::Spawn => families::spawn(world, dice, None).await?,
-            Activity::Kill => families::spawn(world, dice, Some(self.for_the_doomed)).await?,
+            Activity::Spawn => families::spawn(world, dice, false).await?,
+            Activity::Kill => families::spawn(world, dice, true).await?,
             Activity::Snapshot => drop(self.snapshots.take(dice).await?),
             Activity::Restore => self.snapshots.take_and_restore(dice).await?,
         }
@@ -139,18 +130,11 @@ async fn warm_up_and_measure(world: Comm, seed: u64) -> Result<()> {
     let time = Duration::from_secs(seconds());
     holdings::steady_the_allocator();
     let snapshots = Snapshots::new(&world).await?;
-    let mut soak = Soak {
-        world: world.clone(),
-        dice: Rng::with_seed(seed),
-        snapshots,
-        rounds: 0,
-        for_the_doomed: Memory::Shared,
-    };
+    let mut soak = Soak { world: world.clone(), dice: Rng::with_seed(seed), snapshots, rounds: 0 };
     traffic::fill_the_links(&world).await?;
     soak.run_for(time / 4).await?;
     holdings::settle(&world).await?;
     let (warm, warm_rounds) = (holdings::of_the_job(&world).await?, soak.rounds);
-    soak.for_the_doomed = Memory::Copied;
     soak.run_for(time * 3 / 4).await?;
     let done = tally::total(&world).await?;
     holdings::settle(&world).await?;

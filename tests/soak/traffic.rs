@@ -1,6 +1,5 @@
 //! Point-to-point messages through every interface, with operations given up along the way.
 
-use crate::Memory;
 use crate::dice::{LONGEST, noise, payload};
 use crate::tally::count;
 use async_mpi::{Any, Bytes, Comm, Result, Source, Status, Tag};
@@ -26,15 +25,14 @@ struct Lane {
     first_tag: u32,
     is_alone: bool,
     has_values: bool,
-    memory: Memory,
 }
 
 /// Every rank sends to every rank, itself included, from up to three tasks.
-pub async fn exchange(comm: &Comm, mut dice: Rng, memory: Memory) -> Result<()> {
+pub async fn exchange(comm: &Comm, mut dice: Rng) -> Result<()> {
     let (mut tasks, lanes) = (JoinSet::new(), dice.u32(1..=3));
     for lane in 0..lanes {
         let (seed, first_tag, has_values) = (dice.u64(..), lane * TAGS_PER_TASK, dice.u8(..3) == 0);
-        let lane = Lane { comm: comm.clone(), seed, first_tag, is_alone: lanes == 1, has_values, memory };
+        let lane = Lane { comm: comm.clone(), seed, first_tag, is_alone: lanes == 1, has_values };
         tasks.spawn(lane.run());
     }
     while let Some(result) = tasks.join_next().await {
@@ -110,7 +108,7 @@ impl Lane {
         let (comm, mut requests) = (&self.comm, Vec::new());
         let mut dice = self.dice(1, comm.rank(), to);
         for Message { tag, bytes } in self.plan(comm.rank(), to) {
-            let interface = dice.u8(..if self.memory == Memory::Shared { 8 } else { 6 });
+            let interface = dice.u8(..8);
             if interface < 2 {
                 let request = match self.has_values {
                     true => comm.isend(to, tag, &bytes),
