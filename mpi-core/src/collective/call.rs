@@ -210,6 +210,17 @@ impl Call {
         if holds { Ok(()) } else { Err(self.error(ErrorKind::InvalidArgument, &flaw())) }
     }
 
+    /// Equally many items can differ in length, if their types differ only in nesting.
+    #[inline(always)]
+    pub fn check_piece(&self, theirs: usize, ours: usize) -> Result<()> {
+        if theirs == ours {
+            return Ok(());
+        }
+        let flaw =
+            format!("on {} has {ours} bytes, and another rank's {theirs}", self.label.datatype.named());
+        Err(self.error(ErrorKind::CollectiveMismatch, &flaw))
+    }
+
     #[inline(always)]
     pub fn same_length<T>(&self, into: &[T], own: &[T]) -> Result<()> {
         self.require(into.len() == own.len(), || {

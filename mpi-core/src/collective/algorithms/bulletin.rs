@@ -44,8 +44,7 @@ pub fn all_to_all<'a>(call: &'a Call, round: Round, pieces: &'a [u8], all: &'a m
 }
 
 fn place(call: &Call, into: &mut [u8], piece: &[u8]) -> Result<()> {
-    call.require(into.len() == piece.len(), || "got a piece of another length".into())
-        .map(|()| copy(into, piece))
+    call.check_piece(piece.len(), into.len()).map(|()| copy(into, piece))
 }
 
 /// An encoded value is never empty, so an empty part stands for one that is too long.

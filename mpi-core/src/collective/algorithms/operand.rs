@@ -139,7 +139,7 @@ pub struct Items<'a, C: ?Sized> {
 impl<C: ?Sized> Items<'_, C> {
     #[inline(always)]
     fn check(&self, call: &Call, theirs: &[u8]) -> Result<()> {
-        call.require(theirs.len() == self.into.len(), || "got a piece of another length".into())
+        call.check_piece(theirs.len(), self.into.len())
     }
 
     /// Makes sure that `into` has them.
