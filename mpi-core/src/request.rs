@@ -104,12 +104,17 @@ impl<T: Send + 'static> Request<T> {
 }
 
 impl<T> Request<T> {
-    /// Whether awaiting it would return at once.
+    /// Whether awaiting it would return at once, after giving the links a turn.
     pub fn is_finished(&self) -> bool {
         match &self.0 {
             Progress::Finished(_) => true,
             Progress::Reclaimed(_) => false,
-            Progress::Running { task, .. } => task.is_done(),
+            Progress::Running { task, channel, .. } => {
+                if !task.is_done() {
+                    channel.engine.move_requests_on();
+                }
+                task.is_done()
+            }
         }
     }
 }
@@ -170,7 +175,7 @@ impl<T> Drop for Request<T> {
 
 impl<T> fmt::Debug for Request<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Request").field("finished", &self.is_finished()).finish()
+        f.debug_struct("Request").finish_non_exhaustive()
     }
 }
 

@@ -122,7 +122,7 @@ impl Engine {
         }
     }
 
-    /// For copies that the user has not asked for. A rank keeps a descriptor for each heap that it has had a
+    /// For copies of point-to-point messages. A rank keeps a descriptor for each heap that it has had a
     /// block from, so on a host of many ranks there are none.
     #[inline]
     pub fn heap_for_copies(&self) -> Option<&dyn Heap> {

@@ -67,19 +67,22 @@ impl State {
         if who.job.is_some() {
             error = Error::build(error.kind(), error.rank(), format!("{who} reports: {error}"));
         }
-        if self.check_poison(context, sequence).is_ok() {
+        // An echo of this rank's own failure must not make it a victim.
+        if self.note_poison(context, sequence, error) {
             self.report_loss(from);
         }
-        self.note_poison(context, sequence, error);
         Some(())
     }
 
-    fn note_poison(&mut self, context: u64, sequence: u32, error: Error) {
-        if self.check_poison(context, sequence).is_ok() && self.heeds_rumour(context) {
+    /// Returns whether it is news.
+    fn note_poison(&mut self, context: u64, sequence: u32, error: Error) -> bool {
+        let is_news = self.check_poison(context, sequence).is_ok() && self.heeds_rumour(context);
+        if is_news {
             self.poisons.insert(context, (sequence, error));
             self.waiters.wake_all();
             self.purge(context);
         }
+        is_news
     }
 }
 

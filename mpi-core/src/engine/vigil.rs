@@ -286,6 +286,13 @@ impl Engine {
         }
     }
 
+    pub(crate) fn move_requests_on(&self) {
+        if !driven() {
+            self.with(|state| state.sweep(None));
+            self.bell.requests.run();
+        }
+    }
+
     #[cold]
     fn keep_house(&self) {
         if !driven() {

@@ -93,7 +93,8 @@ pub(crate) fn run(job: &Job) -> Result<(), Failure> {
         }
     };
     // A warning may be repeated at any time, and must not replace the status that asks for a requeue.
-    let stays = |signal| sys::is_ignored(signal) || runs.setup.signals().any(|warning| warning == signal);
+    let is_warning = |signal| runs.setup.signals().any(|warning| warning == signal);
+    let stays = |signal| sys::is_ignored(signal) || is_warning(signal) && matches!(outcome, Ok((Err(_), _)));
     for signal in ENDING_SIGNALS.into_iter().filter(|&signal| !job.in_test && !stays(signal)) {
         sys::restore_default_action(signal);
     }

@@ -1,6 +1,6 @@
 //! Communicators that one rank has dropped while another still uses them.
 
-use super::rig::{engine, install, settle, worlds};
+use super::rig::{LOSSES, engine, install, settle, worlds};
 use crate::engine::Wait;
 use crate::engine::finalize::Finalize;
 use crate::transport::MemoryLink;
@@ -67,6 +67,25 @@ fn a_rank_that_leaves_passes_on_why_a_collective_has_failed() {
     run(&worlds, Wait::new(&*worlds[1].channel, Finalize)).unwrap();
     let error = run(&worlds, worlds[2].barrier()).unwrap_err();
     assert_eq!((error.kind(), error.rank()), (ErrorKind::Poisoned, Some(0)), "{error}");
+}
+
+#[test]
+fn the_first_to_fail_does_not_blame_those_who_pass_it_on() {
+    let worlds = pair();
+    let (first, second) = duplicates(&worlds);
+    drop((first.barrier(), first));
+    run(&worlds, second.barrier()).unwrap_err();
+    drop(second);
+    (0..2).for_each(|_| worlds.iter().for_each(settle));
+    assert_eq!(LOSSES.take(), [(1, 0)]);
+}
+
+#[test]
+fn asking_whether_a_request_has_finished_moves_it_on() {
+    let worlds = pair();
+    let request = worlds[1].irecv::<u8>(0, 0);
+    run(&worlds[..1], worlds[0].send(1, 0, &7u8)).unwrap();
+    assert!((0..4).any(|_| request.is_finished()));
 }
 
 #[test]

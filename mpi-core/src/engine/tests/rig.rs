@@ -6,7 +6,13 @@ use crate::transport::{Credentials, Link, ProcessId, Seat};
 use crate::{Bootstrap, Comm, Result};
 use async_trait::async_trait;
 use bytes::Bytes;
+use std::cell::RefCell;
 use std::sync::Arc;
+
+thread_local! {
+    /// Who has blamed whom.
+    pub static LOSSES: RefCell<Vec<(usize, usize)>> = const { RefCell::new(Vec::new()) };
+}
 
 struct Seated(Seat);
 
@@ -26,7 +32,9 @@ impl Bootstrap for Seated {
         false
     }
 
-    fn report_loss(&self, _: ProcessId) {}
+    fn report_loss(&self, lost: ProcessId) {
+        LOSSES.with_borrow_mut(|losses| losses.push((self.0.rank(), lost.rank())));
+    }
 
     fn abort(&self, code: i32) -> ! {
         panic!("aborted with {code}")
