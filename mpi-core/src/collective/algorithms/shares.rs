@@ -17,6 +17,11 @@ pub const PIECE_BYTES: usize = 128 << 10;
 /// The whole tree is evaluated on this much at a time, which stays in the first-level cache.
 const STEP_BYTES: usize = 8 << 10;
 
+/// Over a network each segment costs two round trips, so a few ranks take longer ones.
+fn piece_bytes(call: &Call) -> usize {
+    if call.on.layout.shares_memory || call.place().1 > 8 { PIECE_BYTES } else { 4 * PIECE_BYTES }
+}
+
 /// The other ranks' pieces of this rank's share, by rank.
 struct Slots(Vec<Buffer<u8>>);
 
@@ -93,7 +98,7 @@ impl Slots {
 pub async fn reduce(call: &Call, root: Option<usize>, items: Items<'_, dyn Combiner + '_>) -> Result<()> {
     let ((rank, size), mut slots, Items { own, into, combiner }) = (call.place(), Slots::new(call), items);
     let (len, unit, mut spare) = (own.unwrap_or(into).len(), combiner.unit(), Vec::new());
-    let segment = size * PIECE_BYTES.next_multiple_of(unit);
+    let segment = size * piece_bytes(call).next_multiple_of(unit);
     for part in (0..len).step_by(segment).map(|start| start..len.min(start + segment)) {
         let counts = Counts::even(part.len() / unit, size, unit);
         let (mine, pieces) = counts.pieces(call, &own.unwrap_or(into)[part.clone()]);
@@ -130,7 +135,7 @@ pub async fn scatter(
     share: Items<'_, dyn Combiner + '_>,
 ) -> Result<()> {
     let (mut slots, Items { own, into, combiner }) = (Slots::new(call), share);
-    let step = PIECE_BYTES.next_multiple_of(combiner.unit());
+    let step = piece_bytes(call).next_multiple_of(combiner.unit());
     for start in (0..longest.max(1)).step_by(step) {
         let part = move |len: usize| len.min(start)..len.min(start + step);
         let mine = part(into.len());
