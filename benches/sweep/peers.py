@@ -40,12 +40,12 @@ def twins(name: str, ranks: int, transport: str) -> dict[str, list[str]]:
             for peer, words in launchers(ranks, transport).items()}
 
 
+def are_far() -> bool:
+    return compare.core_distance(PEERS) > FAR_NANOSECONDS
+
+
 def side_by_side(commands: dict[str, list[str]], run: Callable[[list[str]], Result]) -> dict[str, Result]:
     """Each command's result, all from times when the cores were equally far apart."""
-
-    def are_far() -> bool:
-        return compare.core_distance(PEERS) > FAR_NANOSECONDS
-
     results, after = {False: {}, True: {}}, are_far()
     while len(results[after]) < len(commands):
         before = after
