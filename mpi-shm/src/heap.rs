@@ -1,6 +1,6 @@
 //! The shared heap. Each process carves blocks from a segment of its own, and a block then belongs
 //! to whoever was handed it last. Several may hold one to read it. Only the last holder frees it; if a
-//! holder dies, it stays lost.
+//! holder dies, its segment is retired.
 
 use crate::segment::{HEADER_BYTES, Segment};
 use mpi_core::sync::atomic::AtomicU64;
@@ -45,7 +45,7 @@ impl Free {
 #[derive(Default)]
 struct Pool {
     job: u64,
-    segment_bytes: usize,
+    ranks_on_host: usize,
     /// Made on first use.
     own: Option<Arc<Segment>>,
     carved: usize,
@@ -63,10 +63,12 @@ fn address_space_bytes() -> u64 {
     getrlimit(Resource::As).current.map_or(whole, |limit| limit.min(whole))
 }
 
-/// Every rank may map every other's segment, and most address space is the application's.
-fn segment_bytes(address_space_bytes: u64, ranks_on_host: usize) -> u64 {
-    let share = (address_space_bytes / 8 / ranks_on_host as u64).min(LARGEST_SEGMENT_BYTES);
-    getrlimit(Resource::Fsize).current.map_or(share, |limit| limit.min(share))
+/// Every rank may map every other's segment, and most address space is the application's. That stays so however
+/// many `retired` segments are still in use.
+fn segment_bytes(address_space_bytes: u64, ranks_on_host: usize, retired: usize) -> u64 {
+    let generation = (1 + retired.div_ceil(ranks_on_host)) as u64;
+    let share = address_space_bytes / 8 / ranks_on_host as u64 / generation.pow(2);
+    share.min(LARGEST_SEGMENT_BYTES).min(getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX))
 }
 
 /// The least keeps the next header aligned.
@@ -76,11 +78,9 @@ fn capacity_for(len: usize) -> Option<usize> {
 
 impl SharedHeap {
     pub fn new(job: u64, ranks_on_host: usize) -> Self {
-        let bytes = segment_bytes(address_space_bytes(), ranks_on_host);
         let mut pool = Pool::default();
-        pool.job = job;
-        (pool.segment_bytes, pool.carved, pool.free) =
-            (bytes as usize, HEADER_BYTES, vec![Vec::new(); usize::BITS as usize]);
+        (pool.job, pool.ranks_on_host) = (job, ranks_on_host);
+        (pool.carved, pool.free) = (HEADER_BYTES, vec![Vec::new(); usize::BITS as usize]);
         Self(Arc::new(Mutex::new(pool)))
     }
 
@@ -90,10 +90,7 @@ impl SharedHeap {
         if let Some(segment) = pool.mapped.get(&id).and_then(Weak::upgrade) {
             return Ok(segment);
         }
-        let segment = Arc::new(Segment::open(file)?);
-        pool.mapped.retain(|_, segment| segment.strong_count() > 0);
-        pool.mapped.insert(id, Arc::downgrade(&segment));
-        Ok(segment)
+        Ok(pool.note_mapped(Segment::open(file)?))
     }
 
     pub fn leave_retired(&self) {
@@ -121,6 +118,13 @@ impl Heap for SharedHeap {
 }
 
 impl Pool {
+    fn note_mapped(&mut self, segment: Segment) -> Arc<Segment> {
+        let segment = Arc::new(segment);
+        self.mapped.retain(|_, segment| segment.strong_count() > 0);
+        self.mapped.insert(segment.id, Arc::downgrade(&segment));
+        segment
+    }
+
     fn leave_retired(&mut self) {
         while let Some(place) = self.guests.iter().position(|guest| guest.segment.is_retired()) {
             self.guests.remove(place).into_iter().for_each(Free::send_home);
@@ -141,9 +145,9 @@ impl Pool {
             return self.guests.remove(place);
         }
         if self.own.is_none() {
-            let segment = Arc::new(Segment::create(self.segment_bytes, self.job).ok()?);
-            self.mapped.insert(segment.id, Arc::downgrade(&segment));
-            self.own = Some(segment);
+            let retired = self.mapped.values().filter_map(Weak::upgrade).filter(|it| it.is_retired()).count();
+            let bytes = segment_bytes(address_space_bytes(), self.ranks_on_host, retired);
+            self.own = Some(self.note_mapped(Segment::create(bytes as usize, self.job).ok()?));
         }
         let (segment, class) = (self.own.clone()?, capacity.ilog2() as usize);
         if self.free[class].is_empty() {
@@ -294,7 +298,9 @@ mod tests {
         for (bits, ranks) in
             [32, 38, 39, 47].into_iter().flat_map(|bits| [(bits, 1), (bits, 8), (bits, 4096)])
         {
-            assert!(segment_bytes(1 << bits, ranks) * ranks as u64 <= 1 << (bits - 3));
+            assert!(segment_bytes(1 << bits, ranks, 0) * ranks as u64 <= 1 << (bits - 3));
+            let with_retired = (0..20_000).map(|retired| segment_bytes(1 << bits, ranks, retired));
+            assert!(with_retired.sum::<u64>() <= 1 << (bits - 2));
         }
     }
 

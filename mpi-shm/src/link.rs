@@ -35,6 +35,8 @@ pub(crate) struct ShmLink {
     jobs: [u64; 2],
     outgoing: Outgoing,
     incoming: Incoming,
+    /// The number of the last frame that held a block.
+    last_block: Option<u32>,
 }
 
 impl ShmLink {
@@ -65,6 +67,7 @@ impl ShmLink {
             jobs: [seat.credentials.me.job(), peer.job()],
             outgoing: Outgoing::default(),
             incoming: Incoming::default(),
+            last_block: None,
         })
     }
 
@@ -171,6 +174,7 @@ impl Link for ShmLink {
     fn sleep(&mut self, waker: &Waker, wants_room: bool) -> bool {
         // First, so that no ring is thrown away that answers the flags raised below.
         if let Err(cause) = self.watch_socket(waker) {
+            self.incoming.seal();
             self.break_off(&cause);
         }
         self.broken.is_none() && self.reader.sleep() && (!wants_room || self.writer.sleep())
@@ -190,7 +194,9 @@ impl Link for ShmLink {
         // Those of third jobs would pile up as they come and go.
         let may_show = self.jobs.contains(&block.segment.job);
         let show = || may_show.then(|| socket::send_file(&self.socket, &block.segment.file).ok())?;
-        self.outgoing.reference(&block.segment, show).map(|reference| block.handle(reference))
+        let reference = self.outgoing.reference(&block.segment, show)?;
+        self.last_block = Some(self.writer.next_frame());
+        Some(block.handle(reference))
     }
 
     fn import(&mut self, handle: BlockHandle) -> io::Result<Box<dyn Block>> {
@@ -211,11 +217,50 @@ impl Link for ShmLink {
 
 impl Drop for ShmLink {
     fn drop(&mut self) {
+        self.reader.publish();
         self.writer.close();
         // A peer that is still running closes the ring before the socket.
-        if self.broken.is_some() && !self.reader.is_closed() {
+        let has_closed = self.reader.is_closed();
+        let has_died = self.broken.is_some() && !has_closed;
+        if has_died {
+            self.incoming.retire_all();
+        }
+        if has_died || has_closed && self.last_block.is_some_and(|frame| self.writer.is_unread(frame)) {
             self.outgoing.retire_all();
             self.heap.leave_retired();
         }
+    }
+}
+
+#[cfg(all(test, not(mpi_loom)))]
+mod tests {
+    use super::*;
+    use mpi_core::transport::{Credentials, Heap};
+
+    /// Whether the giver's segment is retired, once the taker has closed.
+    fn is_retired_after_closing(is_read: bool) -> bool {
+        let seat = Seat::on_one_host(Credentials::of_new_job().unwrap(), 2, 2);
+        let (mapping, file) = Mapping::create(Shape::for_host_of(2).mapping_bytes()).unwrap();
+        let link = |mapping, side, socket| {
+            let (me, heap) = (seat.credentials.me, SharedHeap::new(seat.credentials.me.job(), 2));
+            // SAFETY: the mapping is new, and each side is taken once.
+            unsafe { ShmLink::new(mapping, side, socket, heap, &seat, me) }.unwrap()
+        };
+        let (near, far) = UnixStream::pair().unwrap();
+        let (mut giver, mut taker) = (link(mapping, 0, near), link(Mapping::open(&file).unwrap(), 1, far));
+        let block = giver.heap.allocate(1).unwrap();
+        let handle = giver.export(&*block).unwrap();
+        assert!(giver.send(&Header::default(), bytemuck::bytes_of(&handle), Haste::Now) == Sent::Gone);
+        if is_read {
+            assert!(taker.peek().unwrap().is_some());
+            taker.release();
+        }
+        drop((taker, giver));
+        (&*block as &dyn Any).downcast_ref::<SharedBlock>().unwrap().segment.is_retired()
+    }
+
+    #[tokio::test]
+    async fn a_block_that_a_closing_peer_has_not_read_retires_its_segment() {
+        assert!(is_retired_after_closing(false) && !is_retired_after_closing(true));
     }
 }

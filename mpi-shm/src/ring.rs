@@ -160,11 +160,24 @@ impl<S: Storage> Writer<S> {
             let (cells, bytes) = position.since(released);
             cells <= shape.cells && bytes <= shape.data_bytes
         };
-        within(self.released) || {
-            let word = self.storage.control().released.0.load(Ordering::Acquire); // [reuse]
-            self.released = Position { cell: word as u32, byte: (word >> 32) as u32 };
-            within(self.released)
-        }
+        within(self.released) || within(self.look_at_reader())
+    }
+
+    #[inline(always)]
+    fn look_at_reader(&mut self) -> Position {
+        let word = self.storage.control().released.0.load(Ordering::Acquire); // [reuse]
+        self.released = Position { cell: word as u32, byte: (word >> 32) as u32 };
+        self.released
+    }
+
+    pub fn next_frame(&self) -> u32 {
+        self.written.cell
+    }
+
+    /// Whether this frame has been written, and the reader has not said that it is past it.
+    pub fn is_unread(&mut self, frame: u32) -> bool {
+        let read = self.look_at_reader().cell;
+        frame.wrapping_sub(read) < self.written.cell.wrapping_sub(read)
     }
 
     /// Gets the next frame's lines, which the reader's processor may have prefetched.
@@ -273,13 +286,16 @@ impl<S: Storage> Reader<S> {
         if cells < shape.cells.div_ceil(4) && bytes < shape.data_bytes / 4 {
             return false;
         }
+        self.publish();
+        self.storage.control().writer.needs_ringing()
+    }
+
+    /// Tells the writer how far it has got.
+    #[inline(always)]
+    pub fn publish(&mut self) {
         self.released = self.read;
-        let control = self.storage.control();
-        control
-            .released
-            .0
-            .store(u64::from(self.read.byte) << 32 | u64::from(self.read.cell), Ordering::Release); // [reuse]
-        control.writer.needs_ringing()
+        let word = u64::from(self.read.byte) << 32 | u64::from(self.read.cell);
+        self.storage.control().released.0.store(word, Ordering::Release); // [reuse]
     }
 
     /// Asks to be rung when there is a frame. Returns false if there is already.

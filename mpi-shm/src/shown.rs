@@ -38,7 +38,7 @@ impl Outgoing {
         Some(u64::from(self.lowest) << 32 | u64::from(number))
     }
 
-    /// For a peer that has died, and may have taken blocks of any of them along.
+    /// For a peer that has gone, and may have taken blocks of any of them along.
     pub fn retire_all(&self) {
         self.segments.iter().for_each(|(segment, _)| segment.retire());
     }
@@ -49,11 +49,22 @@ pub(crate) struct Incoming {
     segments: VecDeque<Arc<Segment>>,
     /// The number of the first.
     lowest: u32,
+    is_sealed: bool,
 }
 
 impl Incoming {
     pub fn add(&mut self, segment: Arc<Segment>) {
-        self.segments.push_back(segment);
+        self.segments.extend((!self.is_sealed).then_some(segment));
+    }
+
+    /// Called when a descriptor may have been lost, since later ones would get the wrong numbers.
+    pub fn seal(&mut self) {
+        self.is_sealed = true;
+    }
+
+    /// For a peer that has died, whose own segment nobody will collect blocks from.
+    pub fn retire_all(&self) {
+        self.segments.iter().for_each(|segment| segment.retire());
     }
 
     /// `None` if its descriptor has not been added yet.
@@ -87,5 +98,13 @@ mod tests {
             assert_eq!(incoming.find(reference.unwrap()).unwrap().id, id);
         }
         assert_eq!([&old, &other].map(Arc::strong_count), [1, 3]);
+    }
+
+    #[test]
+    fn a_segment_does_not_take_the_number_of_one_that_was_lost() {
+        let mut incoming = Incoming::default();
+        incoming.seal();
+        incoming.add(Arc::new(Segment::create(4096, 0).unwrap()));
+        assert!(incoming.find(0).is_none());
     }
 }
