@@ -8,9 +8,8 @@ use std::time::{Duration, Instant};
 const COLUMNS: [&str; 6] = ["anonymous KiB", "shared KiB", "descriptors", "mappings", "threads", "zombies"];
 type Figures = [usize; COLUMNS.len()];
 
-/// No allowance grows with the length of the run, so a long one finds a small leak. A living communicator may keep
-/// a retired heap, and its descriptor.
-const RANK_ALLOWANCE: Figures = [3072, 8192, 2, 16, 0, 0];
+/// No allowance grows with the length of the run, so a long one finds a small leak.
+const RANK_ALLOWANCE: Figures = [2048, 8192, 0, 16, 0, 0];
 const AGENT_ALLOWANCE: Figures = [512, 0, 0, 4, 0, 0];
 /// The launcher is the test harness, in which the other transport's soak may be at any point.
 const LAUNCHER_ALLOWANCE: Figures = [2048, 0, 32, 32, 4, 1];
@@ -22,15 +21,23 @@ pub struct Holdings {
     allowance: Figures,
 }
 
-/// glibc keeps more freed memory once it has seen large blocks, unless it is given a threshold.
+/// glibc keeps more freed memory once it has seen large blocks, unless it is given a threshold. And it trims only the
+/// end of its first arena, so there must be no other by the time that threads start.
+#[cfg(target_env = "gnu")]
 #[allow(unsafe_code)]
-pub fn steady_the_allocator() {
-    #[cfg(target_env = "gnu")]
-    // SAFETY: it takes no pointer, and locks the allocator.
-    unsafe {
-        libc::mallopt(libc::M_MMAP_THRESHOLD, 128 << 10);
+#[used]
+// SAFETY: the function needs nothing of Rust's runtime.
+#[unsafe(link_section = ".init_array")]
+static BEFORE_MAIN: extern "C" fn() = {
+    extern "C" fn steady_the_allocator() {
+        // SAFETY: they take no pointer, and lock the allocator.
+        unsafe {
+            libc::mallopt(libc::M_MMAP_THRESHOLD, 128 << 10);
+            libc::mallopt(libc::M_ARENA_MAX, 1);
+        }
     }
-}
+    steady_the_allocator
+};
 
 #[allow(unsafe_code)]
 fn release_freed_memory() {

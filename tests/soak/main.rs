@@ -128,7 +128,6 @@ async fn soak(world: Comm, transport: &str) -> Result<()> {
 
 async fn warm_up_and_measure(world: Comm, seed: u64) -> Result<()> {
     let time = Duration::from_secs(seconds());
-    holdings::steady_the_allocator();
     let snapshots = Snapshots::new(&world).await?;
     let mut soak = Soak { world: world.clone(), dice: Rng::with_seed(seed), snapshots, rounds: 0 };
     traffic::fill_the_links(&world).await?;
