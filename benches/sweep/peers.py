@@ -44,16 +44,22 @@ def are_far() -> bool:
     return compare.core_distance(PEERS) > FAR_NANOSECONDS
 
 
-def side_by_side(commands: dict[str, list[str]], run: Callable[[list[str]], Result]) -> dict[str, Result]:
-    """Each command's result, all from times when the cores were equally far apart."""
-    results, after = {False: {}, True: {}}, are_far()
-    while len(results[after]) < len(commands):
+def at_one_distance(commands: dict[str, list[str]], run: Callable[[list[str]], Result],
+                    rounds: int) -> tuple[bool, dict[str, list[Result]]]:
+    """Whether the cores were far apart, and so many results of each command from such times."""
+    results, after = {far: {who: [] for who in commands} for far in [False, True]}, are_far()
+    while True:
         before = after
-        who = next(who for who in commands if who not in results[before])
-        times, after = run(commands[who]), are_far()
+        who = min(commands, key=lambda who: len(results[before][who]))
+        if len(results[before][who]) == rounds:
+            return before, results[before]
+        result, after = run(commands[who]), are_far()
         if after == before:
-            results[before][who] = times
-    return results[after]
+            results[before][who].append(result)
+
+
+def side_by_side(commands: dict[str, list[str]], run: Callable[[list[str]], Result]) -> dict[str, Result]:
+    return {who: result for who, [result] in at_one_distance(commands, run, 1)[1].items()}
 
 
 def median_pair(pairs: list[tuple[float, float]]) -> tuple[float, float]:
