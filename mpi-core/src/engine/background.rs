@@ -24,9 +24,6 @@ pub trait Ticker: Send + 'static {
 /// Runs until it is dropped.
 pub(super) async fn run(engine: Arc<Engine>, mut linker: Linker, mut ticker: impl Ticker) {
     let (mut shift, mut overdue) = (Shift::default(), false);
-    // On a crowded host the ranks' quick ticks would fill the cores. Only TCP depends on them, to send what it holds.
-    let needs_no_tcp = engine.heap.is_some() && !engine.bootstrap.seat().spans_hosts;
-    let fastest = if engine.crowded && needs_no_tcp { Pace::Slow } else { Pace::Fast };
     let mut chores = FuturesUnordered::<BoxFuture<'static, ()>>::new();
     chores.push(Box::pin(hear_of_deaths(engine.clone())));
     chores.push(Box::pin(super::portrait::answer_questions(engine.clone())));
@@ -36,9 +33,13 @@ pub(super) async fn run(engine: Arc<Engine>, mut linker: Linker, mut ticker: imp
         while let Poll::Ready(Some(())) = chores.poll_next_unpin(cx) {}
         let linked = linker.poll(&errands.links_to_make, cx);
         let mut tick = |cx: &mut Context<'_>| {
-            let pace = engine.bell.pace().min(fastest);
+            // On a crowded host the ranks' quick ticks would fill the cores.
+            let pace = match engine.bell.pace() {
+                Pace::Brisk | Pace::Fast if engine.crowded => Pace::Slow,
+                pace => pace,
+            };
             let ticked = ticker.poll_tick(pace.period(), cx).is_ready();
-            engine.bell.ticks_fast.store(pace == Pace::Fast, Relaxed);
+            engine.bell.ticks_fast.store(pace == Pace::Holding, Relaxed);
             ticked
         };
         let ticked = std::mem::take(&mut overdue) | tick(cx);

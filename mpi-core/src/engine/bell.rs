@@ -21,8 +21,10 @@ pub(super) enum Pace {
     Slow,
     /// Some futures rely on others to drive.
     Brisk,
-    /// Frames are held back, or requests are running.
+    /// Requests are running, or output has no task to push it.
     Fast,
+    /// A link holds the end of a burst. It is the only pace that is quick on a crowded host too.
+    Holding,
 }
 
 impl Pace {
@@ -33,7 +35,7 @@ impl Pace {
             Self::Slow => Some(Duration::from_millis(4)),
             Self::Brisk => Some(Duration::from_millis(1)),
             // A period and a wake-up stay well within the millisecond promised for a burst's last message.
-            Self::Fast => Some(Duration::from_micros(300)),
+            Self::Fast | Self::Holding => Some(Duration::from_micros(300)),
         }
     }
 }
@@ -55,7 +57,7 @@ pub(super) struct Bell {
     unattended: AtomicBool,
     /// A link holds the end of a burst, which the next tick sends.
     pub holding: AtomicBool,
-    /// The background thread has set its timer to the fast pace. A busy core may delay that.
+    /// The background thread has set its timer to the holding pace. A busy core may delay that.
     pub ticks_fast: AtomicBool,
     /// Set when a collective's message is queued, and cleared by an audit that finds none.
     pub collective_messages: AtomicBool,
@@ -67,7 +69,8 @@ pub(super) struct Bell {
 impl Bell {
     #[inline]
     pub fn pace(&self) -> Pace {
-        [Pace::Asleep, Pace::Slow, Pace::Brisk, Pace::Fast][usize::from(self.pace.load(SeqCst) & 3)]
+        [Pace::Asleep, Pace::Slow, Pace::Brisk, Pace::Fast, Pace::Holding]
+            [usize::from(self.pace.load(SeqCst).min(4))]
     }
 
     /// Raises the pace to `pace`. Returns false if it was higher.
@@ -83,7 +86,7 @@ impl Bell {
 
     /// Only under the engine's lock, which covers every reason for a pace but a ready request.
     pub fn slow_down(&self, pace: Pace) {
-        self.ticks_fast.fetch_and(pace == Pace::Fast, SeqCst);
+        self.ticks_fast.fetch_and(pace == Pace::Holding, SeqCst);
         self.pace.store(pace as u8, SeqCst);
         if self.requests.any() {
             self.quicken(Pace::Fast);

@@ -132,7 +132,7 @@ impl State {
     /// Lets a link keep frames for more to join them, but only while a tick is sure to send them soon.
     #[inline(never)]
     fn hold_burst(&mut self, to: PeerId) {
-        self.need(Pace::Fast);
+        self.need(Pace::Holding);
         self.owe_output(to);
         self.bell.holding.store(true, Relaxed);
         if !self.bell.ticks_fast.load(Relaxed) {

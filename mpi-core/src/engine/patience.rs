@@ -123,16 +123,15 @@ impl Patience {
         self.shared_at.is_some_and(|last| now < last + BETWEEN_MOVES / 10)
     }
 
-    /// Learns from a yield on a host that is not crowded, and says whether to try for another core. Its length
-    /// proves nothing on a slow machine, and a move in error lands on a core where a rank computes. So the
-    /// kernel is asked whether the thread `has_lost_core`.
-    pub fn should_move(
-        &mut self,
-        began: Instant,
-        now: Instant,
-        has_lost_core: impl FnOnce() -> bool,
-    ) -> bool {
-        if !(LONE_YIELD..BUSY_YIELD).contains(&(now - began)) || !has_lost_core() {
+    /// Whether a yield may have let another rank run. Its length proves nothing on a slow machine, and a move in
+    /// error lands on a core where a rank computes, so the kernel has to confirm it.
+    pub fn suggests_sharing(yielded: Duration) -> bool {
+        (LONE_YIELD..BUSY_YIELD).contains(&yielded)
+    }
+
+    /// Learns from a yield on a host that is not crowded, and says whether to try for another core.
+    pub fn should_move(&mut self, is_shared: bool, now: Instant) -> bool {
+        if !is_shared {
             self.shared_yields = 0;
             return false;
         }
@@ -195,8 +194,7 @@ mod tests {
         let moves = |loses_core: fn(u32) -> bool| {
             let (mut patience, step) = (Patience::default(), 2 * LONE_YIELD);
             let began = Instant::now();
-            (0..1000)
-                .any(|at| patience.should_move(began + at * step, began + (at + 1) * step, || loses_core(at)))
+            (0..1000).any(|at| patience.should_move(loses_core(at), began + at * step))
         };
         assert!(!moves(|_| false) && !moves(|at| at % 4 > 0) && moves(|_| true));
     }

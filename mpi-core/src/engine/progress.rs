@@ -112,7 +112,9 @@ impl State {
     }
 
     pub(super) fn pace_while_attended(&mut self) -> Pace {
-        if self.waiters.any_in_requests() || self.has_orphaned_output() {
+        if self.bell.holding.load(Relaxed) {
+            Pace::Holding
+        } else if self.waiters.any_in_requests() || self.has_orphaned_output() {
             Pace::Fast
         } else if self.waiters.len() > 1 {
             Pace::Brisk

@@ -1,6 +1,7 @@
 //! One poll of a waiting future: drive the links, and when nothing moves spin, yield the core, sleep.
 
 use super::bell::Pace;
+use super::patience::Patience;
 use super::waiters::{Role, WaiterId};
 use super::{Engine, PeerId, State, driven};
 use crate::sync::{spin_loop, yield_now};
@@ -120,7 +121,7 @@ impl<'a> Vigil<'a> {
     ) -> Next {
         let role = self.role.unwrap_or_else(|| self.enter(state));
         let (engine, in_request) = (self.engine, driven());
-        let slow = engine.crowded || self.link.is_none_or(|link| state.peers.get(link).slow_to_poll);
+        let slow = engine.crowded || self.has_slow_link(state) != Some(false);
         loop {
             let before = state.moved;
             if advance(state) {
@@ -161,6 +162,12 @@ impl<'a> Vigil<'a> {
         }
     }
 
+    /// `None` if it waits on no link in particular.
+    #[inline]
+    fn has_slow_link(&self, state: &mut State) -> Option<bool> {
+        self.link.map(|link| state.peers.get(link).slow_to_poll)
+    }
+
     #[inline]
     fn drive(&mut self, state: &mut State, look: bool, in_request: bool) {
         let me = Some(self.me);
@@ -168,9 +175,9 @@ impl<'a> Vigil<'a> {
             state.keep_house(me);
         }
         // With a yield in every round, `look` is seldom true on a crowded host.
-        let is_slow = |link| state.peers.get(link).slow_to_poll;
-        let look =
-            look || self.engine.crowded && (!self.link.is_some_and(is_slow) || state.patience.looks_around());
+        let look = look
+            || self.engine.crowded
+                && (self.has_slow_link(state) != Some(true) || state.patience.looks_around());
         let everything = look || state.output_owed || state.waiters.len() > 1;
         match self.link {
             Some(link) if !everything || in_request => drop(state.serve(link, me)),
@@ -191,7 +198,7 @@ impl<'a> Vigil<'a> {
     fn has_been_busy(&mut self, state: &mut State) -> bool {
         // A future that has been woken may be in this task, and its link waits for it only briefly. One round on
         // a slow link can take longer than that.
-        if state.waiters.woken() > 0 && self.link.is_some_and(|link| state.peers.get(link).slow_to_poll) {
+        if state.waiters.woken() > 0 && self.has_slow_link(state) == Some(true) {
             return true;
         }
         let turn = if state.waiters.woken() > 0 { TURN } else { BUSY_TURN };
@@ -241,7 +248,8 @@ impl<'a> Vigil<'a> {
         let began = Instant::now();
         yield_now();
         let now = Instant::now();
-        if self.engine.with(|state| state.patience.should_move(began, now, crate::raw::has_lost_core)) {
+        let is_shared = Patience::suggests_sharing(now - began) && crate::raw::has_lost_core();
+        if self.engine.with(|state| state.patience.should_move(is_shared, now)) {
             crate::raw::change_core();
         }
     }
