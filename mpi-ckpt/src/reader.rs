@@ -89,7 +89,7 @@ impl Reader {
         let bytes = self
             .own(name)
             .and_then(|rank| self.with_part(rank, |part, _| Ok(part.bytes_of(part.find(&label)?))))?;
-        let mut items = zeroed(bytes / size_of::<T>())?;
+        let mut items = mpi_core::zeroed_vec(bytes / size_of::<T>())?;
         self.slice_into(name, &mut items).map(|()| items)
     }
 
@@ -121,7 +121,7 @@ impl Reader {
 
     /// Any `part` of a global array, whichever ranks saved it.
     pub fn block<T: Pod, const N: usize>(&mut self, name: &str, part: [Range<usize>; N]) -> Result<Vec<T>> {
-        let mut items = zeroed(self.region(name, &part)?.items().unwrap_or(usize::MAX))?;
+        let mut items = mpi_core::zeroed_vec(self.region(name, &part)?.items().unwrap_or(usize::MAX))?;
         self.block_into(name, part, &mut items).map(|()| items)
     }
 
@@ -222,11 +222,6 @@ impl Reader {
             self.damage = self.damage.take().or((error.kind() == ErrorKind::Damaged).then(|| error.clone()));
         })
     }
-}
-
-fn zeroed<T: Pod>(len: usize) -> Result<Vec<T>> {
-    bytemuck::allocation::try_zeroed_vec(len)
-        .map_err(|()| Error::new(ErrorKind::OutOfMemory, format!("no memory for {len} items")))
 }
 
 /// An entry as a stream.

@@ -54,8 +54,9 @@ impl<T: Pod> Buffer<T> {
     }
 }
 
+/// Fails if there is no memory for it.
 #[inline]
-pub(crate) fn zeroed_vec<T: Pod>(len: usize) -> Result<Vec<T>> {
+pub fn zeroed_vec<T: Pod>(len: usize) -> Result<Vec<T>> {
     if len.saturating_mul(size_of::<T>().max(1)) <= LARGEST_FILLED_BYTES {
         // In sight of the zeros, the compiler would call `calloc` after all.
         let mut items = std::hint::black_box(Vec::with_capacity(len));

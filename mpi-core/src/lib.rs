@@ -24,6 +24,8 @@ pub mod transport;
 pub use bootstrap::Bootstrap;
 pub use buffer::Buffer;
 #[doc(hidden)]
+pub use buffer::zeroed_vec;
+#[doc(hidden)]
 pub use collective::circle;
 pub use collective::{Agreement, Algorithm, Command, Port};
 pub use comm::{CartComm, Comm, Endpoint, Group, InterComm, Root, Strided, futures};

@@ -57,6 +57,7 @@ impl<'de, S: Source<'de>> Decoder<S> {
         })
     }
 
+    /// For the heads that `token` leaves.
     fn token_after(&mut self, marker: Marker) -> Result<Token, Flaw> {
         macro_rules! read {
             ($number:ty) => {
@@ -78,7 +79,6 @@ impl<'de, S: Source<'de>> Decoder<S> {
             Marker::Null => Token::Nil,
             Marker::Reserved => Token::Some,
             Marker::True | Marker::False => Token::Bool(marker == Marker::True),
-            Marker::FixPos(number) => Token::Unsigned(number.into()),
             Marker::U8 => Token::Unsigned(read!(u8).into()),
             Marker::U16 => Token::Unsigned(read!(u16).into()),
             Marker::U32 => Token::Unsigned(read!(u32).into()),
@@ -89,18 +89,14 @@ impl<'de, S: Source<'de>> Decoder<S> {
             Marker::I32 => Token::Signed(read!(i32).into()),
             Marker::I64 => Token::Signed(read!(i64)),
             Marker::F32 => Token::Single(read!(f32)),
-            Marker::F64 => Token::Double(read!(f64)),
-            Marker::FixStr(len) => Token::Text(len.into()),
             Marker::Str8 => Token::Text(read!(u8).into()),
             Marker::Str16 => Token::Text(read!(u16).into()),
             Marker::Str32 => Token::Text(read!(u32) as usize),
             Marker::Bin8 => Token::Bytes(read!(u8).into()),
             Marker::Bin16 => Token::Bytes(read!(u16).into()),
             Marker::Bin32 => Token::Bytes(read!(u32) as usize),
-            Marker::FixArray(len) => Token::Array(len.into()),
             Marker::Array16 => Token::Array(read!(u16).into()),
             Marker::Array32 => Token::Array(read!(u32) as usize),
-            Marker::FixMap(len) => Token::Map(len.into()),
             Marker::Map16 => Token::Map(read!(u16).into()),
             Marker::Map32 => Token::Map(read!(u32) as usize),
             _ => {

@@ -37,7 +37,7 @@ const KIB: usize = 1 << 10;
 const MOST_FOR_DIRECT: usize = 12;
 /// One rank that talks to more would be slower than the rounds it saves. It also bounds the number of
 /// other ranks' heaps that a rank maps.
-const MOST_FOR_STAR: usize = 64;
+pub(super) const MOST_FOR_STAR: usize = 64;
 /// Below this a copy through a link is faster than a shared block.
 pub(super) const SMALLEST_BLOCK: usize = 8 * KIB;
 /// From here on, sending the data log2 n times costs more than twice the rounds.

@@ -1,6 +1,7 @@
 //! Parting for good.
 
 use crate::collective::algorithms::barrier::barrier;
+use crate::collective::selection::MOST_FOR_STAR;
 use crate::collective::{Algorithm, Boxed, Call, Kind};
 use crate::comm::{Bond, Channel};
 use crate::engine::DISCONNECTED;
@@ -71,7 +72,7 @@ fn disconnect(on: Arc<Channel>) -> Boxed<'static, ()> {
 async fn fence(call: &Call) -> Result<()> {
     let (on, members) = (&call.on, &call.on.membership.members);
     // It happens once, so it should make few links.
-    let algorithm = if members.size() <= 64 { Algorithm::Star } else { Algorithm::Logarithmic };
+    let algorithm = if members.size() <= MOST_FOR_STAR { Algorithm::Star } else { Algorithm::Logarithmic };
     // Before the fence, since whoever leaves that may fail at once.
     on.engine.with(|state| state.weaken(&on.membership, Bond::Parting));
     on.confirm(call.source, members.peers()).await?;
