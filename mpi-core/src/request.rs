@@ -30,8 +30,8 @@ pub(crate) struct Undo<T> {
     pub on: Arc<Channel>,
     pub _counted: Arc<()>,
     pub receipt: Receipt,
-    /// The message's bytes, where the result does not hold them.
-    pub encoding: Stored,
+    /// The message's bytes, where the result does not hold them. In line they would slow every move of an outcome.
+    pub encoding: Option<Box<Stored>>,
     pub bytes: fn(T, Stored) -> Vec<u8>,
 }
 
@@ -55,14 +55,16 @@ impl<T> From<Result<T>> for Outcome<T> {
 impl<T> Drop for Outcome<T> {
     #[inline]
     fn drop(&mut self) {
-        if let (Some(Ok(received)), Some(undo)) = (self.result.take(), self.undo.take()) {
-            undo.receipt.put_back(&undo.on, (undo.bytes)(received, undo.encoding));
+        if self.result.is_some()
+            && let (Some(Ok(received)), Some(undo)) = (self.result.take(), self.undo.take())
+        {
+            undo.receipt.put_back(&undo.on, (undo.bytes)(received, *undo.encoding.unwrap_or_default()));
         }
     }
 }
 
 enum Progress<T> {
-    Finished(Option<Outcome<T>>),
+    Finished(Outcome<T>),
     /// It has outlived its `Universe`, and is an ordinary future again. The mutex keeps requests `Sync`.
     Reclaimed(Mutex<BoxFuture<'static, Outcome<T>>>),
     Running {
@@ -89,15 +91,15 @@ impl<T: Send + 'static> Request<T> {
         })
     }
 
-    /// Allocates nothing if the first poll finishes.
+    /// Allocates nothing if the operation finishes at once.
     #[inline]
     #[track_caller]
     pub(crate) fn try_inline(
         on: &Endpoint,
         mut future: impl Future<Output = Outcome<T>> + Send + Unpin + 'static,
     ) -> Self {
-        match Task::<()>::within(|| Pin::new(&mut future).poll(&mut Context::from_waker(Waker::noop()))) {
-            Poll::Ready(outcome) => Self(Progress::Finished(Some(outcome))),
+        match Task::<()>::try_out(|| Pin::new(&mut future).poll(&mut Context::from_waker(Waker::noop()))) {
+            Poll::Ready(outcome) => Self(Progress::Finished(outcome)),
             Poll::Pending => Self::start(on, future),
         }
     }
@@ -131,11 +133,14 @@ impl<T> crate::insight::Located for Request<T> {
 impl<T> Future for Request<T> {
     type Output = Result<T>;
 
+    #[inline]
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Result<T>> {
         let progress = &mut self.get_mut().0;
         let mut outcome = match progress {
             Progress::Finished(outcome) => {
-                outcome.take().expect("a request was polled after it had finished")
+                let result = outcome.result.take().expect("a request was polled after it had finished");
+                outcome.undo = None;
+                return Poll::Ready(result);
             }
             Progress::Reclaimed(future) => ready!(crate::sync::lock(future).as_mut().poll(cx)),
             Progress::Running { task, channel, wait: None, .. }
@@ -160,7 +165,7 @@ impl<T> Future for Request<T> {
                 ready!(task.collect(cx.waker()))
             }
         };
-        *progress = Progress::Finished(None);
+        *progress = Progress::Finished(Outcome { result: None, undo: None });
         Poll::Ready(outcome.result.take().expect("an outcome holds its result until now"))
     }
 }
@@ -175,7 +180,11 @@ impl<T> Drop for Request<T> {
 
 impl<T> fmt::Debug for Request<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Request").finish_non_exhaustive()
+        let finished = match &self.0 {
+            Progress::Running { task, .. } => task.is_done(),
+            other => matches!(other, Progress::Finished(_)),
+        };
+        f.debug_struct("Request").field("finished", &finished).finish()
     }
 }
 

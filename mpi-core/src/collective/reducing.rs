@@ -1,5 +1,5 @@
-//! Runs the algorithm that `selection` names, for reductions and scans. Doubling is inlined into its callers,
-//! and the rest are [`Boxed`].
+//! Runs the algorithm that `selection` names, for reductions and scans. The shortest ones are inlined into their
+//! callers, and the rest are [`Boxed`].
 
 use super::algorithms::operand::{Combiner, Items, Itemwise, Operand, Side};
 use super::algorithms::{bulletin, by_host, doubling, fan_out, halving, scan, shares, tree};
@@ -45,6 +45,7 @@ pub async fn reduce(
         (None, Algorithm::Logarithmic | Algorithm::Shared | Algorithm::Halving) => {
             doubling::all_reduce(call, operand).await
         }
+        (Some(root), Algorithm::Logarithmic) => tree::climb(call, root, operand).await,
         (_, algorithm) => reduce_by(call, root, operand, algorithm).await,
     }
 }
@@ -92,17 +93,23 @@ pub async fn reduce_items<T: Pod + Send + Sync>(
     into: &mut [T],
     operator: impl Fn(T, T) -> T + Send + Sync,
 ) -> Result<()> {
-    if root.is_none_or(|root| root == call.place().0) {
+    let gets_result = root.is_none_or(|root| root == call.place().0);
+    if gets_result {
         items.map_or(Ok(()), |items| call.same_length(into, items))?;
     }
     let (own, len) = (items.map(bytes_of), size_of_val(items.unwrap_or(into)));
     let (into, combiner) = (bytes_of_mut(into), &Itemwise::new(operator));
     let algorithm = select(call, root, len);
-    if root.is_some() || len > SEGMENT_BYTES || matches!(algorithm, Algorithm::Shared | Algorithm::Halving) {
+    let needs_spare = !gets_result && (call.place().1 > 2 || algorithm != Algorithm::Logarithmic);
+    if needs_spare || len > SEGMENT_BYTES || matches!(algorithm, Algorithm::Shared | Algorithm::Halving) {
         return reduce_in_segments(call, root, Items { own, into, combiner }, algorithm).await;
     }
     let mut items = Items { own, into, combiner };
-    reduce(call, None, &mut items, len).await.map(|()| items.settle())
+    reduce(call, root, &mut items, len).await?;
+    if gets_result {
+        items.settle();
+    }
+    Ok(())
 }
 
 fn reduce_in_segments<'a>(
@@ -201,7 +208,15 @@ fn scatter_results<'a>(
 }
 
 /// Leaves the prefix in the operand, except on rank 0 of an exclusive scan.
-pub fn scan<'a>(
+#[inline]
+pub async fn scan(call: &Call, operand: &mut dyn Operand, bytes: usize, inclusive: bool) -> Result<()> {
+    match call.place().1 {
+        2 => fan_out::between_two(call, operand, inclusive).await,
+        _ => scan_among_many(call, operand, bytes, inclusive).await,
+    }
+}
+
+fn scan_among_many<'a>(
     call: &'a Call,
     operand: &'a mut dyn Operand,
     bytes: usize,

@@ -50,6 +50,11 @@ const FEWEST_FOR_RELAY: usize = 8;
 /// run of ranks elsewhere.
 const MOST_FOR_LEADER: usize = 256 * KIB;
 
+/// Up to this the copies of all ranks take less time than a second round of their turns on shared cores.
+fn longest_told_to_all(ranks: usize) -> usize {
+    (96 * KIB / (ranks * (ranks - 1))).max(2 * KIB)
+}
+
 impl Call {
     /// `bytes` is what each rank brings, or 0 where the ranks may differ in that.
     #[inline(always)]
@@ -95,7 +100,7 @@ impl Call {
             Job::AllGather if size <= 4 || bytes >= if layout.crowded { 32 * KIB } else { 4 * KIB } => Direct,
             _ if !layout.crowded || size <= 2 => Logarithmic,
             Job::ReduceToRoot => Direct,
-            _ if size <= MOST_FOR_DIRECT && bytes <= 2 * KIB && !counts_messages => Direct,
+            _ if size <= MOST_FOR_DIRECT && bytes <= longest_told_to_all(size) && !counts_messages => Direct,
             _ => Star,
         }
     }

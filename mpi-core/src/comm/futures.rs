@@ -91,7 +91,7 @@ impl<T: Pod + Send> RecvVec<T> {
                 on: self.0.on.clone(),
                 _counted: self.0.on.membership.requests.clone(),
                 receipt,
-                encoding: Stored::default(),
+                encoding: None,
                 bytes,
             };
             ((items, receipt.status(&self.0.on)), undo)
@@ -129,7 +129,7 @@ impl<T: DeserializeOwned> RecvValue<T> {
                 on: self.0.on.clone(),
                 _counted: self.0.on.membership.requests.clone(),
                 receipt,
-                encoding,
+                encoding: Some(Box::new(encoding)),
                 bytes: |_, encoding| encoding.into_private().into_vec(),
             };
             ((value, receipt.status(&self.0.on)), undo)

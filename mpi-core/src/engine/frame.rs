@@ -1,7 +1,7 @@
 //! The frames that engines exchange.
 //!
 //! ```text
-//! word 0   kind: 8 bits | lane: 8 | unused: 16 | datatype: 32
+//! word 0   kind: 8 bits | lane: 8 | synchronous: 1 | unused: 15 | datatype: 32
 //! word 1   context (the communicator's id)
 //! word 2   tag: 32 | transfer: 32
 //! word 3   a collective's signature, or a control frame's argument
@@ -15,7 +15,7 @@ use crate::transport::{Haste, Header};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
 pub(super) enum Kind {
-    /// A message with all its bytes.
+    /// A message with all its bytes. It has a transfer only if it is synchronous.
     Whole = 1,
     /// A message's envelope, with its length and [`Mode`] as payload. `Data` or `Block` follows.
     Begin,
@@ -118,13 +118,20 @@ impl Label {
     }
 
     #[inline(always)]
+    pub(super) fn whole(&self, context: u64, awaited_receipt: Option<u32>) -> Header {
+        let mut header = self.header(Kind::Whole, context, awaited_receipt.unwrap_or(0));
+        header.0[0] |= awaited_receipt.map_or(0, |_| SYNCHRONOUS_WHOLE);
+        header
+    }
+
+    #[inline(always)]
     pub(super) fn haste(&self) -> Haste {
         if self.lane == Lane::User { Haste::Soon } else { Haste::Now }
     }
 }
 
 #[inline(always)]
-pub(super) fn first_word(kind: Kind, lane: Lane, datatype: u32) -> u64 {
+fn first_word(kind: Kind, lane: Lane, datatype: u32) -> u64 {
     kind as u64 | (lane as u64) << 8 | u64::from(datatype) << 32
 }
 
@@ -132,7 +139,20 @@ pub(super) fn credit(lane: Lane, bytes: usize) -> Header {
     Header([first_word(Kind::Credit, lane, 0), 0, 0, bytes as u64])
 }
 
+const SYNCHRONOUS_WHOLE: u64 = 1 << 16;
+
 impl Header {
+    #[inline(always)]
+    pub(super) fn is_whole_in(&self, lane: Lane) -> bool {
+        self.0[0] as u16 == first_word(Kind::Whole, lane, 0) as u16
+    }
+
+    /// The transfer for which the sender of a whole message waits for `Taken`.
+    #[inline(always)]
+    pub(super) fn awaited_receipt(&self) -> Option<u32> {
+        (self.0[0] & SYNCHRONOUS_WHOLE != 0).then(|| self.transfer())
+    }
+
     #[inline(always)]
     pub(super) fn lane(&self) -> Lane {
         if self.0[0] & 1 << 8 == 0 { Lane::User } else { Lane::Collective }

@@ -82,12 +82,14 @@ impl State {
                 let (lane, order) = (header.lane(), self.mailbox.next_order());
                 let charge = cost_of_whole(lane, len);
                 let message = |body| Message::new(header.envelope(from), order, header.datatype(), body);
-                let message = if Message::fits_inline(lane, len) {
+                let transfer = header.awaited_receipt();
+                let message = if Message::fits_inline(lane, len) && transfer.is_none() {
                     let message = message(Body::Inline(frame.payload));
                     peer.link.release();
                     message
                 } else {
                     let arrival = Arrival::new(lane, order, header.argument(), len, charge);
+                    let arrival = Arrival { transfer, synchronous: transfer.is_some(), ..arrival };
                     let arrival = self.mailbox.arrivals.insert(arrival);
                     peer.reading = Reading::Payload { arrival, left: len, shown: true };
                     message(Body::Arrival(arrival))

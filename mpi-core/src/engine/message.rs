@@ -91,7 +91,7 @@ pub(super) struct Arrival {
     pub delivered: usize,
     pub complete: bool,
     pub store: Store,
-    /// The sender's number for a message that came with a `Begin`.
+    /// The sender's number for a message that came with a `Begin`, or is synchronous.
     pub transfer: Option<u32>,
     /// Its bytes wait for a `Pull`.
     pub offered: bool,

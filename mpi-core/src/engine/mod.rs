@@ -18,6 +18,7 @@ mod failure;
 mod finalize;
 mod foreigners;
 mod frame;
+mod glance;
 mod graves;
 mod inbound;
 mod linking;
@@ -63,8 +64,8 @@ pub(crate) use send::{Encoded, Payload, Transmit};
 pub(crate) use sink::{BufferSink, Sink, SliceSink, StoredSink, ValueSink, VecSink};
 pub(crate) use standing::{DISCONNECTED, REVOKED};
 pub(crate) use state::State;
-use tasks::awaited;
 pub(crate) use tasks::{Task, driven, let_awaiter_come};
+use tasks::{awaited, on_trial};
 pub(crate) use wait::{Operation, Spin, Wait};
 pub(crate) use waiters::{About, Deed, WaiterId};
 
@@ -164,18 +165,19 @@ impl Engine {
     /// Runs `work` under the lock, and then wakes whom it asked to: a waker may run any code.
     #[inline(always)]
     pub fn with<R>(&self, work: impl FnOnce(&mut State) -> R) -> R {
-        let mut due = None;
+        // `wake_all` takes them. A drop here would be a call in every operation.
+        let mut due = std::mem::ManuallyDrop::new(None);
         let result = self.state.with(
             #[inline(always)]
             |state| {
                 let result = work(state);
                 if state.waiters.has_due() {
-                    due = Some(state.waiters.take_due());
+                    *due = Some(state.waiters.take_due());
                 }
                 result
             },
         );
-        if let Some(due) = &mut due {
+        if let Some(due) = &mut *due {
             wake_all(due);
         }
         result
@@ -196,5 +198,5 @@ impl Engine {
 
 #[inline(never)]
 fn wake_all(due: &mut waiters::Due) {
-    due.drain(..).for_each(Waker::wake);
+    std::mem::take(due).into_iter().for_each(Waker::wake);
 }

@@ -40,7 +40,7 @@ pub(super) enum Step {
     Written,
 }
 
-/// A message that did not leave as one frame.
+/// A message that did not leave as one frame, or whose sender waits for its receipt.
 pub(super) struct Transfer {
     pub peer: PeerId,
     pub len: usize,
@@ -56,6 +56,11 @@ pub(super) struct Transfer {
 }
 
 impl Transfer {
+    pub fn new(peer: PeerId, len: usize, owner: WaiterId, awaits_receipt: bool) -> Self {
+        let (step, owner) = (Step::Offered, Some(owner));
+        Self { peer, len, sent: 0, owned: None, step, awaits_receipt, owner, claim_due: None }
+    }
+
     pub fn is_done(&self) -> bool {
         self.step == Step::Written && !self.awaits_receipt
     }
@@ -106,15 +111,23 @@ impl Peer {
 impl State {
     /// The hot path: sends a message as one frame, if nothing stands in the way.
     #[inline(always)]
-    pub(super) fn send_whole(&mut self, to: PeerId, context: u64, label: &Label, bytes: &[u8]) -> bool {
+    pub(super) fn send_whole(
+        &mut self,
+        to: PeerId,
+        context: u64,
+        label: &Label,
+        bytes: &[u8],
+        awaited_receipt: Option<TransferId>,
+    ) -> bool {
         let Some(peer) = self.peers.find(to) else { return false };
         let cost = cost_of_whole(label.lane, bytes.len());
         let clear = peer.outbox.is_empty()
             && peer.last_datatype == Some(label.datatype.id)
             && bytes.len() <= peer.longest_whole
             && cost <= peer.accounts[label.lane as usize].credit;
-        let haste = if std::mem::take(&mut self.is_answering) { Haste::Now } else { label.haste() };
-        if !clear || !peer.write(&label.header(Kind::Whole, context, 0), bytes, haste) {
+        let is_urgent = std::mem::take(&mut self.is_answering) || awaited_receipt.is_some();
+        let haste = if is_urgent { Haste::Now } else { label.haste() };
+        if !clear || !peer.write(&label.whole(context, awaited_receipt), bytes, haste) {
             return false;
         }
         peer.accounts[label.lane as usize].credit -= cost;
@@ -168,7 +181,7 @@ impl State {
             && cost <= peer.accounts[label.lane as usize].credit;
         if queued {
             peer.accounts[label.lane as usize].credit -= cost;
-            self.send_control(to, label.header(Kind::Whole, context, 0), bytes);
+            self.send_control(to, label.whole(context, None), bytes);
             self.count_sent(to, label.lane, label.tag, bytes.len());
         }
         queued

@@ -3,7 +3,7 @@
 use super::failure::Watch;
 use super::frame::Lane;
 use super::matching::Pattern;
-use super::{About, Deed, Operation, PeerId, State, WaiterId, Wanted};
+use super::{About, Deed, Operation, PeerId, Spin, State, WaiterId, Wanted};
 use crate::comm::Channel;
 use crate::datatype::Datatype;
 use crate::{Result, Source, Status, Tag};
@@ -59,6 +59,29 @@ impl Operation for Probe {
             tag: self.wanted.tag,
             ..About::just(Deed::Probe)
         }
+    }
+
+    /// The message stays on its link, where its receive finds it soonest. That would not do for a probe of
+    /// anyone, after which a receive from anyone should get the same.
+    fn at_once(&mut self, on: &Channel, state: &mut State, spin: Spin<'_>) -> bool {
+        state.post_deferred();
+        let Some(from) = self.wanted.from.and_then(|rank| on.find_peer(rank)) else { return false };
+        if state.check_use(on, Lane::User, None).is_err() {
+            return false;
+        }
+        self.found = find(on, state, &Pattern::new(on.context, Some(from), self.wanted.tag)).or_else(|| {
+            let spin = spin.on_one_link(state).then_some(spin);
+            let is_unclaimed = state.mailbox.lane(Lane::User).posted.is_empty();
+            state.peers.find(from).filter(|_| is_unclaimed)?.glance(
+                &mut state.patience,
+                spin,
+                |header, payload| {
+                    let (source, tag) = (on.rank_of(from) as u32, header.envelope(from).tag);
+                    self.wanted.fits(on, header).then_some(Status { source, tag, bytes: payload.len() })
+                },
+            )
+        });
+        self.found.is_some()
     }
 
     fn begin(&mut self, on: &Channel, state: &mut State, me: WaiterId) -> Result<Option<PeerId>> {

@@ -3,7 +3,7 @@
 use super::credit::cost_of_whole;
 use super::deferral::Serial;
 use super::failure::Watch;
-use super::frame::{Kind, Label, Lane, first_word};
+use super::frame::{Kind, Label, Lane};
 use super::inbound::Reading;
 use super::mailbox::{Reason, Refusal, Terms};
 use super::matching::{Envelope, Pattern};
@@ -13,13 +13,9 @@ use super::{About, Deed, Operation, PeerId, Spin, State, WaiterId};
 use crate::comm::Channel;
 use crate::datatype::Datatype;
 use crate::raw::copy;
-use crate::transport::Frame;
+use crate::transport::Header;
 use crate::{Error, ErrorKind, Result, Source, Status, Tag};
 
-/// Looks at a link in a first poll, before anything is posted. They last for about one round trip:
-/// a microsecond in shared memory, and 30 on TCP.
-const SPINS: u32 = if cfg!(test) { 1 } else { 400 };
-const SPINS_IF_SLOW: u32 = if cfg!(test) { 1 } else { 80 };
 /// The most that is copied out of the engine's memory in one step, with the lock held.
 const COPY_STEP_BYTES: usize = 256 << 10;
 
@@ -43,6 +39,13 @@ impl Wanted {
     #[inline(always)]
     pub fn labelled(from: Option<usize>, Label { lane, tag, datatype, signature }: Label) -> Self {
         Self { from, tag: Some(tag), lane, datatype, signature }
+    }
+
+    /// Whether a frame from the right rank is a whole message with the right envelope.
+    #[inline(always)]
+    pub(super) fn fits(&self, on: &Channel, header: &Header) -> bool {
+        let Envelope { context, tag, .. } = header.envelope(0);
+        header.is_whole_in(self.lane) && context == on.context && self.tag.is_none_or(|wanted| wanted == tag)
     }
 }
 
@@ -141,54 +144,45 @@ impl<S: Sink> Receive<S> {
         slot: Option<u32>,
         spin: Spin<'_>,
     ) -> bool {
-        let may_spin = spin.on_one_link(state);
-        let Some(peer) =
-            state.peers.find(from).filter(|peer| peer.active && matches!(peer.reading, Reading::Header))
-        else {
-            return false;
-        };
-        let spins = if peer.slow_to_poll { SPINS_IF_SLOW } else { SPINS };
-        let (mut spins, mut began) =
-            (if on.engine.crowded && !state.patience.has_core() { 0 } else { spins }, None);
-        let (header, payload) = loop {
-            match peer.link.peek() {
-                Ok(Some(Frame { header, payload, missing: 0 })) => break (header, payload),
-                Ok(None) if !may_spin || spin.is_in_the_way() => return false,
-                Ok(None) if spins > 0 => spins -= 1,
-                Ok(None) if on.engine.crowded && state.patience.yield_core(&mut began) => {
-                    peer.link.expect_prompt_answers(state.patience.has_core());
+        let spin = spin.on_one_link(state).then_some(spin);
+        let Some(peer) = state.peers.find(from) else { return false };
+        let (lane, terms, mailbox) = (self.wanted.lane, self.terms(), &mut state.mailbox);
+        let taken = peer.glance(
+            &mut state.patience,
+            spin,
+            #[inline(always)]
+            |header, payload| {
+                let (envelope, datatype) = (header.envelope(from), header.datatype());
+                let mine = self.wanted.fits(on, header)
+                    && header.argument() == terms.signature
+                    && terms.has_room_for(payload.len())
+                    && mailbox.known_to_agree(datatype, terms.datatype.id);
+                let posted = &mut mailbox.lane(lane).posted;
+                if !mine || !posted.is_empty() && posted.find(&header.envelope(from)) != slot {
+                    return None;
                 }
-                _ => return false,
-            }
-        };
-        let (lane, terms, len) = (self.wanted.lane, self.terms(), payload.len());
-        let (envelope, datatype) = (header.envelope(from), header.datatype());
-        let mine = header.0[0] == first_word(Kind::Whole, lane, datatype)
-            && envelope.context == on.context
-            && self.wanted.tag.is_none_or(|tag| tag == envelope.tag)
-            && header.argument() == terms.signature
-            && terms.has_room_for(len)
-            && state.mailbox.known_to_agree(datatype, terms.datatype.id);
-        let posted = &mut state.mailbox.lane(lane).posted;
-        if !mine || !posted.is_empty() && posted.find(&header.envelope(from)) != slot {
-            return false;
-        }
-        let Ok(space) = self.sink.space(on, len) else { return false };
-        copy(space, payload);
+                copy(self.sink.space(on, payload.len()).ok()?, payload);
+                Some((envelope.tag, datatype, payload.len(), header.awaited_receipt()))
+            },
+        );
+        let Some((tag, datatype, len, awaited_receipt)) = taken else { return false };
         peer.link.release();
         peer.idle_ticks = 0;
         peer.accounts[lane as usize].messages_arrived += 1;
         if let Some(slot) = slot {
-            posted.remove(slot);
+            state.mailbox.lane(lane).posted.remove(slot);
+        }
+        if let Some(transfer) = awaited_receipt {
+            state.send_control(from, Kind::Taken.control(transfer), &[]);
         }
         state.refund(from, lane, cost_of_whole(lane, len), false);
         state.moved += 1;
         let order = state.mailbox.next_order();
         if state.recorder.is_some() {
             state.record_arrival(from, lane, order);
-            state.record_received(from, order, envelope.tag, len);
+            state.record_received(from, order, tag, len);
         }
-        self.stage = Stage::Received(Receipt { peer: from, tag: envelope.tag, order, datatype, len });
+        self.stage = Stage::Received(Receipt { peer: from, tag, order, datatype, len });
         true
     }
 
@@ -350,7 +344,8 @@ impl<S: Sink> Operation for Receive<S> {
         {
             return taken;
         }
-        let Some(from) = from else { return false };
+        let anyone = || (!spin.expects_sibling(state)).then(|| state.next_speaker(spin))?;
+        let Some(from) = from.or_else(anyone) else { return false };
         // Even one look at the link would keep a sibling's send waiting for a cache miss.
         let spin = match spin.expects_sibling(state) {
             true => {

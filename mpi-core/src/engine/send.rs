@@ -127,7 +127,7 @@ impl<P: Payload> Transmit<P> {
 
     #[inline(always)]
     fn may_go_whole(&self) -> bool {
-        !self.synchronous && !self.payload.is_shared() && self.payload.flaw().is_none()
+        !self.payload.is_shared() && self.payload.flaw().is_none()
     }
 
     #[inline(always)]
@@ -151,9 +151,10 @@ impl<P: Payload> Operation for Transmit<P> {
     #[inline(always)]
     fn at_once(&mut self, on: &Channel, state: &mut State, _: Spin<'_>) -> bool {
         let Some(to) = on.find_peer(self.to) else { return false };
-        self.may_go_whole()
+        !self.synchronous
+            && self.may_go_whole()
             && self.check_use(on, state).is_ok()
-            && state.send_whole(to, on.context, &self.label, self.payload.bytes())
+            && state.send_whole(to, on.context, &self.label, self.payload.bytes(), None)
     }
 
     fn begin(&mut self, on: &Channel, state: &mut State, me: WaiterId) -> Result<Option<PeerId>> {
@@ -162,24 +163,20 @@ impl<P: Payload> Operation for Transmit<P> {
         let (to, label, bytes) = (on.peer(self.to)?, &self.label, self.payload.bytes());
         state.prepare_link(to, label, bytes.len());
         state.peers.get(to).ended().cloned().map_or(Ok(()), Err)?;
-        let sent = self.may_go_whole()
-            && (state.send_whole(to, on.context, label, bytes)
-                || state.queue_whole(to, on.context, label, bytes));
-        if !sent {
-            let (len, owned) = (bytes.len(), self.payload.surrender());
-            let owned = owned.or_else(|| copy_in_block(on, state, to, self.payload.bytes()));
-            let transfer = Transfer {
-                peer: to,
-                len,
-                sent: 0,
-                owned,
-                step: Step::Offered,
-                awaits_receipt: self.synchronous,
-                owner: Some(me),
-                claim_due: None,
-            };
-            self.transfer = Some(state.begin_transfer(on.context, label, transfer));
+        let (len, synchronous) = (bytes.len(), self.synchronous);
+        let transfer = || Transfer::new(to, len, me, synchronous);
+        if self.may_go_whole() {
+            let written = || Transfer { sent: len, step: Step::Written, ..transfer() };
+            self.transfer = synchronous.then(|| state.transfers.insert(written()));
+            if state.send_whole(to, on.context, label, bytes, self.transfer)
+                || !synchronous && state.queue_whole(to, on.context, label, bytes)
+            {
+                return Ok(Some(to));
+            }
+            self.transfer.take().into_iter().for_each(|id| state.forget_transfer(id));
         }
+        let owned = self.payload.surrender().or_else(|| copy_in_block(on, state, to, self.payload.bytes()));
+        self.transfer = Some(state.begin_transfer(on.context, label, Transfer { owned, ..transfer() }));
         Ok(Some(to))
     }
 

@@ -33,6 +33,8 @@ pub(crate) struct State {
     pub(super) met: Vec<PeerId>,
     /// The peers whose links are polled.
     pub(super) active: Vec<PeerId>,
+    /// The place among those of the last that a receive from anyone has looked at.
+    pub(super) speaker: usize,
     pub(super) mailbox: Mailbox,
     pub(super) deferrals: Deferrals,
     pub(super) transfers: Slots<Transfer>,
@@ -90,6 +92,7 @@ impl State {
             peers: Peers::new(seat.size),
             met: Vec::new(),
             active: Vec::new(),
+            speaker: 0,
             mailbox: Mailbox::default(),
             deferrals: Deferrals::default(),
             transfers: Slots::default(),

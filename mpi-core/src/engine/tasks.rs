@@ -16,6 +16,8 @@ use std::task::{Context, Poll, Wake, Waker};
 #[derive(Clone, Copy, PartialEq)]
 enum Poller {
     Executor,
+    /// One who starts a request, and hopes not to have to allocate it.
+    Starter,
     /// Whoever runs requests.
     Driver,
     /// The one who awaits this very request.
@@ -40,6 +42,12 @@ pub(super) fn awaited() -> bool {
     POLLER.with(Cell::get) == Poller::Awaiter
 }
 
+/// Whether an operation that cannot finish at once is about to be polled again, with a real waker.
+#[inline(always)]
+pub(super) fn on_trial() -> bool {
+    POLLER.with(Cell::get) == Poller::Starter
+}
+
 /// Returns `Pending` once inside a request that nobody awaits yet. Its awaiter may be about to come, and unlike
 /// a driver may spin.
 pub(crate) fn let_awaiter_come() -> impl Future<Output = ()> {
@@ -57,6 +65,7 @@ pub(crate) fn let_awaiter_come() -> impl Future<Output = ()> {
 fn as_poller<R>(poller: Poller, poll: impl FnOnce() -> R) -> R {
     struct Restore(Poller);
     impl Drop for Restore {
+        #[inline(always)]
         fn drop(&mut self) {
             POLLER.with(|poller| poller.set(self.0));
         }
@@ -113,17 +122,24 @@ struct Work<T> {
 }
 
 impl<T> Work<T> {
-    /// Returns `Some` if this poll has finished it.
-    #[inline]
-    fn poll(&mut self, poller: Poller) -> Option<()> {
+    /// Returns the outcome if this poll has finished it.
+    #[inline(always)]
+    fn poll(&mut self, poller: Poller) -> Option<std::thread::Result<T>> {
         let (future, waker) = self.future.as_mut()?;
         let poll = || future.as_mut().poll(&mut Context::from_waker(waker));
-        self.outcome = match catch_unwind(AssertUnwindSafe(|| as_poller(poller, poll))) {
+        let outcome = match catch_unwind(AssertUnwindSafe(|| as_poller(poller, poll))) {
             Ok(Poll::Pending) => return None,
-            Ok(Poll::Ready(output)) => Some(Ok(output)),
-            Err(panic) => Some(Err(panic)),
+            Ok(Poll::Ready(output)) => Ok(output),
+            Err(panic) => Err(panic),
         };
-        self.future.take().map(drop)
+        self.future = None;
+        Some(outcome)
+    }
+
+    /// The same, but keeps the outcome.
+    #[inline]
+    fn advance(&mut self) -> bool {
+        self.poll(Poller::Driver).map(|outcome| self.outcome = Some(outcome)).is_some()
     }
 }
 
@@ -146,17 +162,17 @@ impl<T: Send + 'static> Task<T> {
         });
         let mut work = lock(&task.work);
         work.future = Some((future, task.clone().into()));
-        task.done.store(work.poll(Poller::Driver).is_some(), Ordering::Relaxed);
+        task.done.store(work.advance(), Ordering::Relaxed);
         drop(work);
         task
     }
 }
 
 impl<T> Task<T> {
-    /// Runs `poll` as part of a request.
-    #[inline]
-    pub fn within<R>(poll: impl FnOnce() -> R) -> R {
-        as_poller(Poller::Driver, poll)
+    /// Runs `poll` so that an operation either finishes at once or does not begin.
+    #[inline(always)]
+    pub fn try_out<R>(poll: impl FnOnce() -> R) -> R {
+        as_poller(Poller::Starter, poll)
     }
 
     /// Polls the future out of turn, unless another thread is doing so. Mostly its message is the next on the
@@ -165,11 +181,10 @@ impl<T> Task<T> {
     pub fn hasten(&self, engine: &Engine) -> Option<T> {
         engine.attend();
         let mut work = self.work.try_lock().ok().filter(|work| work.awaiter.is_none() && !driven())?;
-        work.poll(Poller::Awaiter)?;
+        let outcome = work.outcome.take().or_else(|| work.poll(Poller::Awaiter))?;
         self.done.store(true, Ordering::Relaxed);
-        let outcome = work.outcome.take();
         drop(work);
-        outcome.map(|outcome| outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        Some(outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
     }
 
     #[inline]
@@ -207,7 +222,7 @@ impl<T: Send + 'static> Run for Task<T> {
         // Acquire: [requeue]. A wake that finds the task queued relies on this poll seeing its cause.
         self.queued.swap(false, Ordering::Acquire);
         let mut work = lock(&self.work);
-        if work.poll(Poller::Driver).is_none() {
+        if !work.advance() {
             return false;
         }
         self.done.store(true, Ordering::Relaxed);

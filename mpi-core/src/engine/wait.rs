@@ -3,9 +3,10 @@
 use super::bell::Pace;
 use super::deferral::Serial;
 use super::failure::finalized;
+use super::patience::Patience;
 use super::vigil::Vigil;
-use super::waiters::WaiterId;
-use super::{About, Engine, PeerId, State, awaited, driven};
+use super::waiters::{Role, WaiterId};
+use super::{About, Engine, PeerId, State, awaited, driven, on_trial};
 use crate::Result;
 use crate::comm::Channel;
 use std::ops::Deref;
@@ -111,6 +112,16 @@ impl Spin<'_> {
     }
 
     #[inline(always)]
+    pub(super) fn is_crowded(&self) -> bool {
+        self.engine.crowded
+    }
+
+    #[inline(always)]
+    pub(super) fn has_core(&self, patience: &Patience) -> bool {
+        !self.engine.crowded || patience.has_core()
+    }
+
+    #[inline(always)]
     pub(super) fn is_in_the_way(&self) -> bool {
         self.engine.state.is_wanted()
     }
@@ -172,7 +183,7 @@ impl<H: Deref<Target = Channel>, O: Operation> Wait<H, O> {
         let (engine, in_request) = (&*on.engine, driven());
         let spin = Spin { engine, poll: Attempt::First };
         let mut may_spin = false;
-        let mut step_back = must_yield;
+        let (mut step_back, mut rests) = (must_yield, false);
         let begun = engine.with(|state| {
             if state.closed && !operation.outlives_finalize(state) {
                 return Poll::Ready(Err(finalized()));
@@ -184,6 +195,7 @@ impl<H: Deref<Target = Channel>, O: Operation> Wait<H, O> {
                 engine.operations_made(),
             );
             state.waiters.get(me).began = self.began;
+            let moved = state.moved;
             let result = match operation.begin(on, state, me) {
                 Ok(link) => {
                     may_spin = spin.is_allowed(state);
@@ -209,6 +221,12 @@ impl<H: Deref<Target = Channel>, O: Operation> Wait<H, O> {
             if step_back {
                 state.patience.note_skipped_spin();
                 state.step_back(me);
+            } else if in_request && state.moved == moved && !state.output_owed {
+                // Its message is better left on the link, for its awaiter to take.
+                state.need(Pace::Fast);
+                state.waiters.rest(me, cx.waker().clone(), Role::Bystander);
+                operation.before_resting(on, state);
+                rests = true;
             }
             Poll::Pending
         });
@@ -217,6 +235,8 @@ impl<H: Deref<Target = Channel>, O: Operation> Wait<H, O> {
             begun
         } else if step_back {
             cx.waker().wake_by_ref();
+            Poll::Pending
+        } else if rests {
             Poll::Pending
         } else {
             self.poll_waiting(cx, Some(may_spin))
@@ -387,7 +407,7 @@ impl<H: Deref<Target = Channel>, O: Operation> Future for Wait<H, O> {
             cx.waker().wake_by_ref();
             return Poll::Pending;
         } else if !finished {
-            return this.poll_first(cx, must_yield);
+            return if on_trial() { Poll::Pending } else { this.poll_first(cx, must_yield) };
         }
         this.stage = Stage::Done;
         Poll::Ready(Ok(()))

@@ -3,7 +3,7 @@
 //! Each round joins two aligned blocks of ranks. Where the right block is short, its ranks serve a few of
 //! the left one's each, which pass its total on to the rest.
 
-use super::operand::{Operand, Side};
+use super::operand::{Operand, Side, meet};
 use super::{Boxed, Call};
 use crate::Result;
 
@@ -17,8 +17,8 @@ pub async fn all_reduce(call: &Call, operand: &mut impl Operand) -> Result<()> {
     while half < size {
         let right = (rank & !(2 * half - 1)) + half;
         if right + half <= size {
-            let (theirs, _) = call.swap_any(Some(rank ^ half), operand.bytes()?, Some(rank ^ half)).await?;
-            operand.absorb(call, &theirs, if rank < right { Side::Right } else { Side::Left })?;
+            let side = if rank < right { Side::Right } else { Side::Left };
+            meet(call, operand, Some(rank ^ half), rank ^ half, Some(side)).await?;
         } else if right < size {
             join_short_block(call, operand, right - half, right).await?;
         }

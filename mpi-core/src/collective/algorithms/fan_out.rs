@@ -4,8 +4,16 @@
 
 use super::Call;
 use super::direct;
-use super::operand::{Operand, Side};
+use super::operand::{Operand, Side, meet};
 use crate::Result;
+
+/// What [`scan`] comes to on two ranks, where a block would only add a copy.
+pub async fn between_two(call: &Call, operand: &mut dyn Operand, inclusive: bool) -> Result<()> {
+    match call.place().0 {
+        0 => call.send(1, operand.bytes()?).await,
+        _ => meet(call, operand, None, 0, inclusive.then_some(Side::Left)).await,
+    }
+}
 
 /// Leaves the prefix in the operand, except on rank 0 of an exclusive scan.
 pub async fn scan(call: &Call, operand: &mut dyn Operand, inclusive: bool) -> Result<()> {

@@ -26,6 +26,35 @@ pub trait Operand: Send {
 
     /// Becomes another.
     fn replace(&mut self, call: &Call, theirs: &[u8]) -> Result<()>;
+
+    /// Its bytes, and the place of its result, while that is unused. Another's bytes may be received there.
+    #[inline(always)]
+    fn vacancy(&mut self) -> Option<(&[u8], &mut [u8])> {
+        None
+    }
+
+    /// Absorbs what has been received in its vacancy, or with no `side` becomes that.
+    fn take_in_vacancy(&mut self, _side: Option<Side>) {}
+}
+
+/// Sends the operand to `to`, and absorbs that of `from`, or with no `side` becomes it.
+#[inline(always)]
+pub async fn meet(
+    call: &Call,
+    operand: &mut (impl Operand + ?Sized),
+    to: Option<usize>,
+    from: usize,
+    side: Option<Side>,
+) -> Result<()> {
+    if let Some((own, vacancy)) = operand.vacancy() {
+        return call.swap(to, own, Some(from), vacancy).await.map(|()| operand.take_in_vacancy(side));
+    }
+    let own = if to.is_some() { operand.bytes()? } else { &[] };
+    let (theirs, _) = call.swap_any(to, own, Some(from)).await?;
+    match side {
+        Some(side) => operand.absorb(call, &theirs, side),
+        None => operand.replace(call, &theirs),
+    }
 }
 
 pub struct Value<T, F> {
@@ -166,5 +195,22 @@ impl<C: Combiner + ?Sized> Operand for Items<'_, C> {
         self.own = None;
         copy(self.into, theirs);
         Ok(())
+    }
+
+    #[inline(always)]
+    fn vacancy(&mut self) -> Option<(&[u8], &mut [u8])> {
+        Some((self.own?, self.into))
+    }
+
+    #[inline(always)]
+    fn take_in_vacancy(&mut self, side: Option<Side>) {
+        if let Some((own, side)) = self.own.take().zip(side) {
+            self.combiner.combine(
+                self.into,
+                None,
+                own,
+                if side == Side::Left { Side::Right } else { Side::Left },
+            );
+        }
     }
 }

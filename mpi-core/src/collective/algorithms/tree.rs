@@ -2,7 +2,7 @@
 //! result each evaluating the whole tree.
 
 use super::forest::Forest;
-use super::operand::{Operand, Side};
+use super::operand::{Operand, Side, meet};
 use super::{Call, direct};
 use crate::Result;
 use crate::codec::Encoding;
@@ -18,7 +18,7 @@ pub async fn climb(call: &Call, root: usize, operand: &mut dyn Operand) -> Resul
             return call.send(if has_root(sibling) { root } else { sibling }, operand.bytes()?).await;
         } else if sibling < size {
             let side = if sibling < rank { Side::Left } else { Side::Right };
-            operand.absorb(call, &call.receive_any(sibling).await?, side)?;
+            meet(call, operand, None, sibling, Some(side)).await?;
         }
         half *= 2;
     }
