@@ -122,6 +122,8 @@ impl Checkpoint for Block {
 }
 
 /// Gives each inner cell of `next` the mean of its four neighbours in the middle one of three `rows`.
+// Inlined, the compiler would forget that the two slices do not overlap, and take a quarter longer.
+#[inline(never)]
 fn relax(next: &mut [f64], rows: &[f64]) {
     let columns = next.len();
     let (up, middle, down) = (&rows[1..columns], &rows[columns..2 * columns], &rows[2 * columns + 1..]);

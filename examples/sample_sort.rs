@@ -53,7 +53,7 @@ async fn sample_sort(world: &Comm, mut keys: Vec<u64>) -> Result<Vec<u64>> {
         |rank| splitter(rank).map_or(keys.len(), |splitter| keys.partition_point(|key| key < splitter));
     let counts: Vec<usize> = (0..size).map(|rank| start(rank + 1) - start(rank)).collect();
 
-    let (mut keys, _) = world.all_to_all_vec(&keys, &counts).await?;
+    (keys, _) = world.all_to_all_vec(&keys, &counts).await?;
     // What arrives is one sorted run per rank, and the stable sort finds and merges runs.
     keys.sort();
     Ok(keys)

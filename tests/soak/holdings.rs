@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 const COLUMNS: [&str; 6] = ["anonymous KiB", "shared KiB", "descriptors", "mappings", "threads", "zombies"];
 type Figures = [usize; COLUMNS.len()];
 
-/// No allowance grows with the length of the run, so a long one finds a small leak.
-const RANK_ALLOWANCE: Figures = [2048, 8192, 0, 16, 0, 0];
+/// No allowance grows with the length of the run, so a long one finds a small leak. The board of a living
+/// communicator may keep a retired heap, and its descriptor.
+const RANK_ALLOWANCE: Figures = [2048, 8192, 2, 16, 0, 0];
 const AGENT_ALLOWANCE: Figures = [512, 0, 0, 4, 0, 0];
 /// The launcher is the test harness, in which the other transport's soak may be at any point.
 const LAUNCHER_ALLOWANCE: Figures = [2048, 0, 32, 32, 4, 1];

@@ -88,7 +88,7 @@ impl<'a> Growing<'a> {
             } else {
                 self.heap = None;
                 self.private.reserve(at + more + if self.private.is_empty() { Self::SPARE_BYTES } else { 0 });
-                crate::raw::expect_filling(self.private.as_ptr(), self.private.capacity());
+                crate::raw::expect_growth(self.private.as_ptr(), self.private.capacity());
                 self.private.extend_from_slice(old);
             }
         }

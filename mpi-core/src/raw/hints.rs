@@ -3,24 +3,52 @@
 use std::cell::Cell;
 
 const HUGE_PAGE_BYTES: usize = 2 << 20;
+const LARGEST_SMALL_PAGE_BYTES: usize = 64 << 10;
+/// Asking whether pages are new takes a microsecond, or 4% of a copy of this length.
+const FEWEST_POPULATED_BYTES: usize = 256 << 10;
+/// The engine's lock may be held meanwhile.
+const MOST_POPULATED_BYTES: usize = 16 << 20;
 
 thread_local!(static FEW_LEFT: Cell<u8> = const { Cell::new(4) });
 
-/// Asks Linux for huge pages behind a vector that is about to be filled. Faults on small ones would take
-/// several times as long as the copy. The first few go without: a virtual machine's host may have to back a
+/// Asks Linux for huge pages behind a vector that may be filled, and says whether it did. Faults on small ones would
+/// take several times as long as the copy. The first few go without: a virtual machine's host may have to back a
 /// huge page that nobody has used lately, which takes longer still.
 #[inline]
-pub(crate) fn expect_filling<T>(start: *const T, capacity: usize) {
+pub(crate) fn expect_growth<T>(start: *const T, capacity: usize) -> bool {
     let (start, bytes) = (start.cast::<u8>(), capacity * size_of::<T>());
-    if bytes >= 2 * HUGE_PAGE_BYTES && FEW_LEFT.replace(FEW_LEFT.get().saturating_sub(1)) == 0 {
-        let skipped = start.addr().wrapping_neg() % HUGE_PAGE_BYTES;
-        let whole = (bytes - skipped) / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES;
+    let asks = bytes >= 2 * HUGE_PAGE_BYTES && FEW_LEFT.replace(FEW_LEFT.get().saturating_sub(1)) == 0;
+    #[cfg(target_os = "linux")]
+    if asks {
+        let (first, len) = whole_pages(start, bytes, HUGE_PAGE_BYTES);
         // SAFETY: the advice changes no contents, whatever the range.
+        unsafe { libc::madvise(first, len, libc::MADV_HUGEPAGE) };
+    }
+    asks
+}
+
+/// The same for one that is about to be filled. Small pages that are new it gets all at once, in half the time of
+/// their faults.
+#[inline]
+pub(crate) fn expect_filling<T>(start: *const T, capacity: usize) {
+    let bytes = capacity * size_of::<T>();
+    if bytes >= FEWEST_POPULATED_BYTES && !expect_growth(start, capacity) {
+        let (first, len) = whole_pages(start.cast(), bytes.min(MOST_POPULATED_BYTES), LARGEST_SMALL_PAGE_BYTES);
+        let (last, mut residence) = (first.wrapping_byte_add(len - LARGEST_SMALL_PAGE_BYTES), 0);
+        // SAFETY: `mincore` writes one byte for its one page. The advice changes no contents.
         #[cfg(target_os = "linux")]
         unsafe {
-            libc::madvise(start.wrapping_add(skipped).cast_mut().cast(), whole, libc::MADV_HUGEPAGE)
-        };
+            if libc::mincore(last, 1, &mut residence) == 0 && residence & 1 == 0 {
+                libc::madvise(first, len, libc::MADV_POPULATE_WRITE);
+            }
+        }
     }
+}
+
+#[inline]
+fn whole_pages(start: *const u8, bytes: usize, page: usize) -> (*mut libc::c_void, usize) {
+    let skipped = start.addr().wrapping_neg() % page;
+    (start.wrapping_add(skipped).cast_mut().cast(), (bytes - skipped) / page * page)
 }
 
 /// Whether another thread has been given this one's core since it last asked.

@@ -9,7 +9,7 @@ mod vectors;
 mod words;
 
 pub use copy::{copy, copy_past_cache, prefetch_for_writing};
-pub(crate) use hints::{change_core, expect_filling, has_lost_core};
+pub(crate) use hints::{change_core, expect_filling, expect_growth, has_lost_core};
 pub(crate) use lock::Lock;
 pub(crate) use vectors::{append, as_numbers, vec_as};
 pub(crate) use words::Words;

@@ -47,5 +47,5 @@ pub(crate) fn append(into: &mut Encoding, bytes: &[u8], len: usize) {
 #[cold]
 fn grow(bytes: &mut Encoding, more: usize) {
     bytes.reserve_exact((more + 256).max(bytes.len()));
-    super::expect_filling(bytes.as_ptr(), bytes.capacity());
+    super::expect_growth(bytes.as_ptr(), bytes.capacity());
 }
