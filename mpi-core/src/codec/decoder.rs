@@ -134,7 +134,9 @@ impl<'de, S: Source<'de>> Decoder<S> {
     #[cfg_attr(not(debug_assertions), inline(always))]
     fn text<V: Visitor<'de>>(&mut self, len: usize, visitor: V) -> Result<V::Value, Flaw> {
         match self.source.bytes(len)? {
-            Cow::Borrowed(bytes) => visitor.visit_borrowed_str(simdutf8::compat::from_utf8(bytes).map_err(Flaw::new)?),
+            Cow::Borrowed(bytes) => {
+                visitor.visit_borrowed_str(simdutf8::compat::from_utf8(bytes).map_err(Flaw::new)?)
+            }
             Cow::Owned(bytes) => visitor.visit_string(String::from_utf8(bytes).map_err(Flaw::new)?),
         }
     }

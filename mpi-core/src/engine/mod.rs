@@ -55,7 +55,6 @@ pub use cut::Letter;
 pub(crate) use exchange::Exchange;
 pub(crate) use foreigners::{Contact, Who};
 pub(crate) use frame::{Label, Lane};
-pub(crate) use lookout::Lookout;
 pub use node::Node;
 pub(crate) use outbound::Owned;
 pub(crate) use probe::Probe;

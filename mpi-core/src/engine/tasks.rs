@@ -48,17 +48,24 @@ pub(super) fn on_trial() -> bool {
     POLLER.with(Cell::get) == Poller::Starter
 }
 
-/// Returns `Pending` once inside a request that nobody awaits yet. Its awaiter may be about to come, and unlike
-/// a driver may spin.
-pub(crate) fn let_awaiter_come() -> impl Future<Output = ()> {
+/// Returns `Pending` once.
+pub(super) fn step_aside() -> impl Future<Output = ()> {
     let mut is_first = true;
     std::future::poll_fn(move |cx| {
-        if std::mem::take(&mut is_first) && POLLER.with(Cell::get) == Poller::Driver {
+        if std::mem::take(&mut is_first) {
             cx.waker().wake_by_ref();
             return Poll::Pending;
         }
         Poll::Ready(())
     })
+}
+
+/// Steps aside inside a request that nobody awaits yet. Its awaiter may be about to come, and unlike a driver may spin.
+#[inline]
+pub(crate) async fn let_awaiter_come() {
+    if POLLER.with(Cell::get) == Poller::Driver {
+        step_aside().await;
+    }
 }
 
 #[inline(always)]

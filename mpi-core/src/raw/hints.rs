@@ -33,7 +33,8 @@ pub(crate) fn expect_growth<T>(start: *const T, capacity: usize) -> bool {
 pub(crate) fn expect_filling<T>(start: *const T, capacity: usize) {
     let bytes = capacity * size_of::<T>();
     if bytes >= FEWEST_POPULATED_BYTES && !expect_growth(start, capacity) {
-        let (first, len) = whole_pages(start.cast(), bytes.min(MOST_POPULATED_BYTES), LARGEST_SMALL_PAGE_BYTES);
+        let (first, len) =
+            whole_pages(start.cast(), bytes.min(MOST_POPULATED_BYTES), LARGEST_SMALL_PAGE_BYTES);
         let (last, mut residence) = (first.wrapping_byte_add(len - LARGEST_SMALL_PAGE_BYTES), 0);
         // SAFETY: `mincore` writes one byte for its one page. The advice changes no contents.
         #[cfg(target_os = "linux")]

@@ -13,7 +13,7 @@ use crate::codec::{Encoding, Stored};
 use crate::collective::board::{LONGEST_POST, Post, Round, Scratch, Slots};
 use crate::collective::{Algorithm, Parcel, mismatch};
 use crate::datatype::Named;
-use crate::engine::{Lookout, Wait, let_awaiter_come};
+use crate::engine::let_awaiter_come;
 use crate::raw::{Words, copy};
 
 pub fn barrier(call: &Call, round: Round) -> Boxed<'_, bool> {
@@ -120,9 +120,7 @@ async fn swap(
             let_awaiter_come().await;
             // Every head is loaded in each look, so that their cache misses overlap.
             let all_posted = || (0..size).fold(true, |all, from| all & slots.is_posted(round, from));
-            Wait::new(&*call.on, Lookout(|| all_posted() || slots.has_diversion(round)))
-                .at(call.source)
-                .await?;
+            call.on.look_out(call.source, || all_posted() || slots.has_diversion(round)).await?;
         }
         let (mut floor, mut scratch) = (round.own_mark(), Scratch::new());
         for from in 0..size {
