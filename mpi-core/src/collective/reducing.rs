@@ -185,11 +185,11 @@ fn scatter_results<'a>(
         let longest = listed.iter().max().map_or(0, |count| count * item_bytes);
         // Even counts follow from the call's signature, and others show in the lengths of whole pieces.
         let is_even = longest * listed.len() == terms.len();
-        if !is_even && (call.is_wide() || terms.len() > shares::PIECE_BYTES) {
+        let reduces_all = call.scatters_by_all_reduce(terms.len());
+        if !is_even && (reduces_all || terms.len() > shares::PIECE_BYTES) {
             compare_counts(call, listed).await?;
         }
-        if call.is_wide() {
-            // An all-reduce sends twice the data, but over log2 n links.
+        if reduces_all {
             let (mut all, algorithm) = (terms.to_vec(), select(call, None, terms.len()));
             reduce_in_segments(call, None, Items { own: None, into: &mut all, combiner }, algorithm).await?;
             return call.keep_own(into, counts.pieces(call, &all).0);

@@ -72,8 +72,7 @@ impl Call {
             return if fans_out { Direct } else { Logarithmic };
         }
         let is_reduction = matches!(job, Job::Reduce | Job::ReduceToRoot);
-        // Where a message takes system calls and the cores are few, it is messages that cost, and not rounds.
-        let counts_messages = layout.crowded && !layout.shares_memory;
+        let counts_messages = self.counts_messages();
         let smallest_share =
             if counts_messages || size == 2 && !layout.shares_memory { 64 * KIB } else { SMALLEST_BLOCK };
         let is_large_reduction = is_reduction && bytes >= smallest_share * size;
@@ -105,6 +104,18 @@ impl Call {
         }
     }
 
+    /// Where a message takes system calls and the cores are few, it is messages that cost, and not rounds.
+    #[inline(always)]
+    fn counts_messages(&self) -> bool {
+        self.on.layout.crowded && !self.on.layout.shares_memory
+    }
+
+    /// Whether a reduce-scatter of so many bytes in all is an all-reduce: twice the data, in far fewer messages.
+    pub(super) fn scatters_by_all_reduce(&self, bytes: usize) -> bool {
+        self.is_wide()
+            || self.on.forced.is_none() && self.counts_messages() && self.place().1 > 3 && bytes <= 32 * KIB
+    }
+
     /// Whether there are too many ranks for one to talk to all, or a family for that case is forced.
     #[inline(always)]
     pub(super) fn is_wide(&self) -> bool {
@@ -117,11 +128,11 @@ impl Call {
     /// Whether pieces of this length, or with 0 of any, are relayed and do not go straight.
     #[inline(always)]
     pub(super) fn relays(&self, flow: Flow, bytes: usize) -> bool {
-        let (layout, is_small) = (&self.on.layout, bytes <= flow.largest_relayed());
+        let is_small = bytes <= flow.largest_relayed();
         let saves_messages =
             matches!(flow, Flow::AllToAll) && bytes > 0 && self.place().1 >= FEWEST_FOR_RELAY;
         match self.on.forced {
-            None => is_small && (self.is_wide() || saves_messages && layout.crowded && !layout.shares_memory),
+            None => is_small && (self.is_wide() || saves_messages && self.counts_messages()),
             Some(_) => self.is_wide(),
         }
     }
