@@ -26,6 +26,8 @@ on_both_transports! {
     2 => bytes_are_slices_of_u8,
     4 => wildcards_keep_each_senders_order_across_sizes,
     2 => a_probe_describes_a_message_and_leaves_it,
+    2 => a_probe_passes_over_a_message_that_an_earlier_receive_gets,
+    3 => receives_from_anyone_hear_a_quiet_rank_beside_a_flood,
     3 => send_recv_shifts_along_a_line_with_open_ends,
     2 => a_synchronous_send_waits_for_its_receive,
     1 => a_rank_can_send_itself_any_amount_before_it_receives,
@@ -146,6 +148,53 @@ async fn a_probe_describes_a_message_and_leaves_it(world: Comm) -> Result<()> {
         assert_eq!((status.source(), status.tag(), status.count::<f64>()), (0, 5, 600_000));
         assert_eq!(world.try_probe(0, 5)?, Some(status));
         assert_eq!(world.recv_vec::<f64>(0, 5).await?.1, status);
+    }
+    Ok(())
+}
+
+async fn a_probe_passes_over_a_message_that_an_earlier_receive_gets(world: Comm) -> Result<()> {
+    for _ in 0..200 {
+        if world.rank() == 0 {
+            world.recv::<()>(1, 1).await?;
+            world.send_slice(1, 0, &[1u8]).await?;
+            world.ssend_slice(1, 0, &[2u8, 2]).await?;
+        } else {
+            let earlier = world.irecv_vec::<u8>(0, 0);
+            world.send(0, 1, &()).await?;
+            assert_eq!(world.probe(0, 0).await?.count::<u8>(), 2);
+            assert_eq!((world.recv_vec::<u8>(0, 0).await?.0, earlier.await?.0), (vec![2, 2], vec![1]));
+        }
+    }
+    Ok(())
+}
+
+async fn receives_from_anyone_hear_a_quiet_rank_beside_a_flood(world: Comm) -> Result<()> {
+    const QUIET_MESSAGES: usize = 50;
+    match world.rank() {
+        0 => {
+            let mut next = [0, 0, 0];
+            while next[2] < QUIET_MESSAGES {
+                let (number, status) = world.recv::<usize>(Any, 0).await?;
+                assert_eq!(number, next[status.source()]);
+                next[status.source()] += 1;
+            }
+            world.send(1, 1, &()).await?;
+            while world.recv::<usize>(1, Any).await?.1.tag() == 0 {}
+        }
+        1 => {
+            let (stop, mut number) = (world.irecv::<()>(0, 1), 0usize);
+            while !stop.is_finished() {
+                world.send(0, 0, &number).await?;
+                number += 1;
+            }
+            stop.await?;
+            world.send(0, 1, &number).await?;
+        }
+        _ => {
+            for number in 0..QUIET_MESSAGES {
+                world.ssend(0, 0, &number).await?;
+            }
+        }
     }
     Ok(())
 }

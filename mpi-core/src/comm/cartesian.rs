@@ -6,6 +6,7 @@ use crate::collective::Sending;
 use crate::{Error, ErrorKind, Result};
 use bytemuck::Pod;
 use futures::TryFutureExt;
+use std::borrow::Cow;
 use std::ops::{Deref, Range};
 use std::panic::Location;
 use std::sync::Arc;
@@ -134,7 +135,8 @@ impl<const N: usize> CartComm<N> {
         let items: usize = lengths.iter().product();
         for (dim, len) in shape.into_iter().enumerate().filter(|_| width > 0) {
             let (before, after) = (self.neighbour(dim, -1), self.neighbour(dim, 1));
-            let edge = |to: Option<usize>, at| to.map_or(Ok(Vec::new()), |_| field.pack(dim, at..at + width));
+            let edge =
+                |to: Option<usize>, at| to.map_or(Ok(Cow::default()), |_| field.pack(dim, at..at + width));
             let edges = [(after, edge(after, len - 2 * width)?), (before, edge(before, width)?)];
             // Both edges leave before either is waited for, so a dimension takes one hop.
             let sends = edges.iter().filter(|(to, _)| to.is_some());
@@ -169,9 +171,9 @@ impl<const N: usize> CartComm<N> {
 }
 
 /// An array that has ghost cells. Its `layers` along a dimension are packed in row-major order.
-pub(super) trait Field<T> {
+pub(super) trait Field<T: Pod> {
     fn lengths(&self) -> Result<&[usize]>;
-    fn pack(&self, dim: usize, layers: Range<usize>) -> Result<Vec<T>>;
+    fn pack(&self, dim: usize, layers: Range<usize>) -> Result<Cow<'_, [T]>>;
     fn unpack(&mut self, dim: usize, layers: Range<usize>, packed: &[T]);
 }
 
@@ -202,9 +204,10 @@ impl<T: Pod, const N: usize> Field<T> for RowMajor<'_, T, N> {
         Err(Error::new(ErrorKind::InvalidArgument, text))
     }
 
-    fn pack(&self, dim: usize, layers: Range<usize>) -> Result<Vec<T>> {
+    fn pack(&self, dim: usize, layers: Range<usize>) -> Result<Cow<'_, [T]>> {
         let (start, face) = self.face(dim, layers);
-        face.pack(&self.items[start..])
+        let items = &self.items[start..];
+        if face.count == 1 { Ok(items[..face.block].into()) } else { face.pack(items).map(Cow::Owned) }
     }
 
     fn unpack(&mut self, dim: usize, layers: Range<usize>, packed: &[T]) {

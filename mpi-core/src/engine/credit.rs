@@ -15,7 +15,7 @@ const INLINE_COST: usize = size_of::<Message>() + 8;
 /// The same, with an [`Arrival`] and the allocator's share.
 const ARRIVAL_COST: usize = INLINE_COST + size_of::<Arrival>() + 48;
 
-/// What a message that is sent as one frame costs.
+/// What a message that is sent as one frame costs. A synchronous one also has an [`Arrival`], which like an offer is free.
 #[inline(always)]
 pub(super) fn cost_of_whole(lane: Lane, len: usize) -> usize {
     if Message::fits_inline(lane, len) { INLINE_COST } else { cost_of_transfer(len) }

@@ -32,7 +32,11 @@ impl Channel {
     /// Waits until `is_there` holds, or it is time to ask the ranks for messages.
     #[inline(always)]
     pub async fn look_out(&self, source: Line, is_there: impl Fn() -> bool + Send + Sync) -> Result<()> {
-        if self.look(source, &is_there).await? != Sighting::There && self.engine.crowded && !driven() {
+        if self.look(source, &is_there).await? != Sighting::There
+            && self.engine.crowded
+            && !driven()
+            && !is_there()
+        {
             Box::pin(self.put_off_linking(source, &is_there)).await?;
         }
         Ok(())

@@ -6,6 +6,7 @@ use crate::comm::futures::SendBuffer;
 use crate::{CartComm, Endpoint, Result, Source, Status, Tag};
 use bytemuck::Pod;
 use ndarray::{ArrayViewMut, AsArray, Axis, Dimension};
+use std::borrow::Cow;
 use std::ops::Range;
 
 fn fill<T: Pod, D: Dimension>(view: ArrayViewMut<'_, T, D>, packed: &[T]) {
@@ -61,7 +62,7 @@ impl<T: Pod, D: Dimension> Field<T> for ArrayViewMut<'_, T, D> {
         Ok(self.shape())
     }
 
-    fn pack(&self, dim: usize, layers: Range<usize>) -> Result<Vec<T>> {
+    fn pack(&self, dim: usize, layers: Range<usize>) -> Result<Cow<'_, [T]>> {
         Ok(self.slice_axis(Axis(dim), layers.into()).iter().copied().collect())
     }
 
