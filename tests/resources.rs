@@ -69,11 +69,18 @@ async fn a_flood_slows_its_sender_and_keeps_its_order(world: Comm) -> Result<()>
     // Kept whole, these would take 150 MiB.
     const MESSAGES: u64 = 300_000;
     if world.rank() == 0 {
+        world.recv::<()>(1, 1).await?;
+        world.send(1, 1, &()).await?;
         for number in 0..MESSAGES {
             world.send_slice(1, 0, &[number; 32]).await?;
         }
     } else {
+        // A receive that has its message, and is late to take it, does not make this rank a waiting one.
+        let mut late = world.recv::<()>(0, 1);
+        assert!((&mut late).now_or_never().is_none());
+        world.send(0, 1, &()).await?;
         sleep(Duration::from_secs(2)).await;
+        late.await?;
         for number in 0..MESSAGES {
             let mut into = [0u64; 32];
             world.recv_into(0, 0, &mut into).await?;

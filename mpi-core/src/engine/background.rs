@@ -125,8 +125,9 @@ impl Shift {
             state.need(pace);
             return true;
         }
-        if state.moved == before {
-            state.relieve_starving(stuck);
+        if state.moved == before && !state.starving.is_empty() {
+            // A future that is only late for its poll may have its message already, and needs no loan.
+            state.relieve_starving(state.waiters.any_resting());
         }
         // Two ranks that both send before they receive would otherwise wait for each other.
         if ticked

@@ -112,6 +112,11 @@ impl Waiters {
         self.in_requests > 0
     }
 
+    /// Whether some future waits to be woken.
+    pub fn any_resting(&self) -> bool {
+        self.all().any(|waiter| waiter.waker.is_some())
+    }
+
     /// How many futures could move if their executors got to them.
     #[inline(always)]
     pub fn woken(&self) -> usize {
