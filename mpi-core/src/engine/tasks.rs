@@ -176,6 +176,12 @@ impl<T: Send + 'static> Task<T> {
 }
 
 impl<T> Task<T> {
+    /// Runs `poll` as part of a request.
+    #[cfg(all(test, mpi_loom))]
+    pub fn within<R>(poll: impl FnOnce() -> R) -> R {
+        as_poller(Poller::Driver, poll)
+    }
+
     /// Runs `poll` so that an operation either finishes at once or does not begin.
     #[inline(always)]
     pub fn try_out<R>(poll: impl FnOnce() -> R) -> R {
